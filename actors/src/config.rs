@@ -1,0 +1,49 @@
+//! What a user can decide about a pool.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+/// The settings of a pool. The defaults suit most jobs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PoolConfig {
+    /// Records in a chunk. `None` tunes it for each server.
+    pub chunk_records: Option<NonZeroUsize>,
+    /// The most chunks in flight at each server. `None` tunes it for each server.
+    pub concurrency: Option<NonZeroUsize>,
+    /// How long a server may take over a chunk. A chunk that misses it gets twice as long, twice.
+    pub timeout: Duration,
+    /// How long to wait when no server can work, before the open lanes fail.
+    pub wait: Duration,
+    /// Bytes that records and replies may occupy: a third for each lane's input, a third for replies.
+    pub memory_bytes: usize,
+    /// Whether an overdue chunk gets a copy. Without copies, a frozen server costs a `timeout`.
+    pub hedge: bool,
+    /// The least time between two requests, over all servers.
+    pub request_interval: Duration,
+    /// Whether to fail, rejecting nothing, when no record at all succeeds.
+    pub guard_setup: bool,
+}
+
+impl Default for PoolConfig {
+    fn default() -> Self {
+        Self {
+            chunk_records: None,
+            concurrency: None,
+            timeout: Duration::from_secs(10 * 60),
+            wait: Duration::from_secs(5 * 60),
+            memory_bytes: 96 << 20,
+            hedge: true,
+            request_interval: Duration::ZERO,
+            guard_setup: true,
+        }
+    }
+}
+
+impl PoolConfig {
+    /// The room for a lane's input, and equally the room for replies. The last third is for what
+    /// holding them costs besides: network buffers, and the allocator's slack.
+    pub(crate) fn window_bytes(&self) -> usize {
+        self.memory_bytes / 3
+    }
+}

@@ -1,0 +1,100 @@
+//! The handle to a pool. It owns the actix thread, so that callers need no actix and no runtime.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+
+use actix::{Actor, Addr, System};
+
+use crate::schedule::{Input, LaneId};
+use crate::supervisor::{Notice, Supervisor};
+use crate::{Endpoint, Feed, LaneOptions, PoolConfig, Results, Status, lane};
+
+/// A running pool of numbered servers.
+///
+/// Clones share it. It stops on [`Pool::shut_down`], or when its last handle and lane are dropped.
+#[derive(Clone)]
+pub struct Pool(Arc<Shared>);
+
+struct Shared {
+    supervisor: Addr<Supervisor>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    status: Arc<Mutex<Status>>,
+    lanes_opened: AtomicU64,
+    window_bytes: usize,
+}
+
+impl Pool {
+    /// Starts the pool's thread and pings the servers, which are numbered from 1 in this order.
+    ///
+    /// # Errors
+    /// If there is no endpoint, or the thread cannot be started.
+    pub fn start(endpoints: Vec<Arc<dyn Endpoint>>, config: PoolConfig) -> io::Result<Self> {
+        if endpoints.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a pool needs a server"));
+        }
+        let names = endpoints.iter().map(|endpoint| endpoint.name());
+        let status = Arc::new(Mutex::new(Status::new(names)));
+        let window_bytes = config.window_bytes();
+        let supervisor = Supervisor::new(endpoints, config, status.clone());
+        let (started, address) = mpsc::channel();
+        let thread = thread::Builder::new().name("chunkrelay-pool".into()).spawn(move || {
+            let system = System::new();
+            let _ = started.send(system.block_on(async { supervisor.start() }));
+            if let Err(error) = system.run() {
+                tracing::error!("the pool's thread failed: {error}");
+            }
+        })?;
+        Ok(Self(Arc::new(Shared {
+            supervisor: address.recv().map_err(io::Error::other)?,
+            thread: Mutex::new(Some(thread)),
+            status,
+            lanes_opened: AtomicU64::new(0),
+            window_bytes,
+        })))
+    }
+
+    /// Opens a lane: what goes into the feed comes out of the results, once and in order.
+    ///
+    /// Lanes share the servers in turn.
+    pub fn open(&self, options: LaneOptions) -> (Feed, Results) {
+        let id = LaneId(self.0.lanes_opened.fetch_add(1, Ordering::Relaxed));
+        lane::open(self, id, options, self.0.window_bytes)
+    }
+
+    /// What the pool has done so far.
+    pub fn status(&self) -> Status {
+        self.0.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Cuts no more chunks. Each lane ends once the chunks already cut from it have settled.
+    pub fn drain(&self) {
+        self.notify(Notice::Happened(Input::DrainRequested));
+    }
+
+    /// Drops the work in flight, fails the open lanes and waits for the pool's thread to end.
+    pub fn shut_down(&self) {
+        self.0.shut_down();
+    }
+
+    pub(crate) fn notify(&self, notice: Notice) {
+        self.0.supervisor.do_send(notice);
+    }
+}
+
+impl Shared {
+    fn shut_down(&self) {
+        self.supervisor.do_send(Notice::ShutDown);
+        if let Some(thread) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            // A panic there has been printed, and its lanes have failed.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}

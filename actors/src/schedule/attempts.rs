@@ -1,0 +1,226 @@
+//! An attempt starts and ends: the bookkeeping, and who is told.
+
+use std::time::Duration;
+
+use super::chunk::{Chunk, ChunkKey};
+use super::timings::Load;
+use super::tuner::Sample;
+use super::{AttemptId, Moment, Order, Schedule, silence};
+use crate::event::Event;
+use crate::{Failure, FailureKind, Records, Reply, Request, ServerNumber};
+
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Chunk(ChunkKey),
+    /// One record, sent only to test the server.
+    Control(Records),
+    /// Its chunk was finished elsewhere. It is left running to see whether the server answers.
+    Overtaken,
+}
+
+#[derive(Debug)]
+pub(super) struct Attempt {
+    pub id: AttemptId,
+    pub server: ServerNumber,
+    pub purpose: Purpose,
+    pub load: Load,
+    pub sent_at: Moment,
+    pub timeout: Duration,
+    pub is_overdue: bool,
+    pub is_exclusive: bool,
+    pub was_vouched_for: bool,
+    tuner_epoch: u64,
+}
+
+impl Schedule {
+    pub(super) fn send_chunk(&mut self, key: ChunkKey, server: ServerNumber) {
+        let Some(mut chunk) = self.chunks.remove(&key) else { return };
+        if let Some((failed_on, failure)) = chunk.resend_cause.take() {
+            let chunk = chunk.label();
+            self.report(Event::ChunkResent { chunk, server: failed_on, failure, next: server });
+        }
+        let last = key.first + chunk.records.len() as u64;
+        let request = Request {
+            key: format!("{}-{}-{last}", self.lanes.name(key.lane), key.first + 1),
+            records: chunk.records.clone(),
+        };
+        let attempt = Attempt {
+            timeout: self.timeout_of(&chunk),
+            is_exclusive: chunk.runs_alone,
+            was_vouched_for: chunk.evidence.as_ref().is_some_and(|evidence| {
+                (evidence.repeats_at_once() && chunk.next_server == server)
+                    || self.vouches(server, evidence)
+            }),
+            ..self.new_attempt(server, Purpose::Chunk(key), chunk.records.len())
+        };
+        chunk.live.push(attempt.id);
+        chunk.last_sent_at = self.now;
+        chunk.next_server = self.servers.after(server);
+        self.chunks.insert(key, chunk);
+        self.launch(attempt, request);
+    }
+
+    pub(super) fn send_control(&mut self, server: ServerNumber, records: Records) {
+        let attempt = self.new_attempt(server, Purpose::Control(records.clone()), 1);
+        // A key of its own, since an answer from a cache would prove nothing.
+        let key = format!("{}-check-{}", self.lanes.any_name(), attempt.id.0);
+        self.launch(Attempt { is_exclusive: true, ..attempt }, Request { key, records });
+    }
+
+    pub(super) fn timeout_of(&self, chunk: &Chunk) -> Duration {
+        self.config.timeout.saturating_mul(1 << chunk.deadlines_missed)
+    }
+
+    fn new_attempt(&self, server: ServerNumber, purpose: Purpose, records: usize) -> Attempt {
+        Attempt {
+            id: AttemptId(self.latest_attempt.0 + 1),
+            server,
+            purpose,
+            load: self.servers[server].load_with(records),
+            sent_at: self.now,
+            timeout: self.config.timeout,
+            is_overdue: false,
+            is_exclusive: false,
+            was_vouched_for: false,
+            tuner_epoch: self.servers[server].tuner.epoch(),
+        }
+    }
+
+    fn launch(&mut self, attempt: Attempt, request: Request) {
+        let server = &mut self.servers[attempt.server];
+        server.in_flight += 1;
+        server.wanted_in_flight += 1;
+        server.records_in_flight += attempt.load.records;
+        server.is_exclusive |= attempt.is_exclusive;
+        self.latest_attempt = attempt.id;
+        self.next_request_at = self.after(self.config.request_interval);
+        self.wake_at(self.after(attempt.timeout.min(silence::LEAST_PATIENCE)));
+        self.tell(attempt.server, Order::Send { attempt: attempt.id, request });
+        self.report(Event::AttemptStarted { server: attempt.server });
+        self.attempts.insert(attempt.id, attempt);
+    }
+
+    /// Stops counting an attempt as work that the server owes.
+    pub(super) fn disown(&mut self, attempt: &Attempt) {
+        if !matches!(attempt.purpose, Purpose::Overtaken) {
+            let server = &mut self.servers[attempt.server];
+            server.wanted_in_flight -= 1;
+            server.is_exclusive &= !attempt.is_exclusive;
+        }
+    }
+
+    fn retire(&mut self, id: AttemptId) -> Option<Attempt> {
+        let attempt = self.attempts.remove(&id)?;
+        self.disown(&attempt);
+        let server = &mut self.servers[attempt.server];
+        server.in_flight -= 1;
+        server.records_in_flight -= attempt.load.records;
+        server.idle_since = self.now;
+        if let Purpose::Chunk(key) = attempt.purpose
+            && let Some(chunk) = self.chunks.get_mut(&key)
+        {
+            chunk.live.retain(|&live| live != id);
+        }
+        self.report(Event::AttemptEnded { server: attempt.server });
+        Some(attempt)
+    }
+
+    pub(super) fn cancel(&mut self, id: AttemptId) {
+        if let Some(attempt) = self.retire(id) {
+            self.tell(attempt.server, Order::Cancel { attempt: id });
+            self.bench_if_it_cannot_answer(attempt.server);
+        }
+    }
+
+    pub(super) fn attempt_ended(&mut self, id: AttemptId, result: Result<Reply, Failure>) {
+        // An answer can cross its cancellation.
+        let Some(attempt) = self.retire(id) else { return };
+        match result {
+            Ok(reply) => self.attempt_succeeded(&attempt, reply),
+            Err(failure) => self.attempt_failed(&attempt, failure),
+        }
+    }
+
+    /// The attempts of a worker actor that panicked fail like any others, so that a panic which
+    /// repeats is narrowed down too.
+    pub(super) fn worker_respawned(&mut self, server: ServerNumber) {
+        let failure = Failure::new(FailureKind::Fault, "its worker actor panicked");
+        let lost = self.attempts.values().filter(|attempt| attempt.server == server);
+        for id in lost.map(|attempt| attempt.id).collect::<Vec<_>>() {
+            self.attempt_ended(id, Err(failure.clone()));
+        }
+        self.ping_ended(server, Err(failure));
+    }
+
+    fn attempt_succeeded(&mut self, attempt: &Attempt, reply: Reply) {
+        self.credit(attempt);
+        self.fault_rate.succeeded();
+        self.end_outage();
+        match &attempt.purpose {
+            Purpose::Chunk(key) => {
+                if let Some(chunk) = self.chunks.remove(key) {
+                    self.chunk_finished(chunk, attempt, reply);
+                }
+            }
+            Purpose::Control(record) => self.learn_from(record, &reply),
+            Purpose::Overtaken => {
+                self.servers[attempt.server]
+                    .timings
+                    .record(attempt.load, self.now - attempt.sent_at);
+            }
+        }
+    }
+
+    fn chunk_finished(&mut self, chunk: Chunk, attempt: &Attempt, reply: Reply) {
+        let took = self.now - attempt.sent_at;
+        self.measure(&chunk, attempt, took);
+        self.learn_from(&chunk.records, &reply);
+        self.clear_records(&chunk, attempt.server);
+        for &loser in &chunk.live {
+            self.overtake(loser, attempt.id);
+        }
+        self.report(Event::ChunkFinished {
+            server: attempt.server,
+            records_in: chunk.records.len(),
+            records_out: reply.records,
+            took,
+        });
+        self.settle(chunk, Ok(reply));
+    }
+
+    fn learn_from(&mut self, records: &Records, reply: &Reply) {
+        self.controls.learn(records);
+        self.lanes.measure(records, reply);
+    }
+
+    fn measure(&mut self, chunk: &Chunk, attempt: &Attempt, took: Duration) {
+        if !chunk.is_fragment || self.timings.latest().is_none() {
+            self.timings.record(attempt.load, took);
+            // Chunks in flight may be overdue by the new times.
+            self.wake_at(self.after(silence::LEAST_PATIENCE));
+        }
+        if !chunk.is_fragment {
+            let server = &mut self.servers[attempt.server];
+            server.timings.record(attempt.load, took);
+            server.tuner.observe(&Sample {
+                epoch: attempt.tuner_epoch,
+                records: chunk.records.len(),
+                bytes: chunk.records.byte_len(),
+                in_flight: attempt.load.chunks_in_flight.max(server.in_flight + 1),
+                took,
+            });
+        }
+    }
+
+    fn attempt_failed(&mut self, attempt: &Attempt, failure: Failure) {
+        self.report(Event::AttemptFailed { server: attempt.server, failure: failure.clone() });
+        // A failed probe of a server's size is no mark against the server.
+        let was_probe = self.servers[attempt.server].size_cap.is_probe(attempt.load.records);
+        self.blame(attempt, &failure, was_probe);
+        match attempt.purpose {
+            Purpose::Chunk(key) => self.fail_over(key, attempt, failure, was_probe),
+            Purpose::Control(_) => self.control_failed(attempt.server, &failure),
+            Purpose::Overtaken => {}
+        }
+    }
+}

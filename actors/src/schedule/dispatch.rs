@@ -1,0 +1,196 @@
+//! What is sent next, and where: failed chunks first, then copies, then new chunks, then controls.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::chunk::ChunkKey;
+use super::lanes::{Supply, Wanted};
+use super::server::Server;
+use super::{AttemptId, Schedule};
+use crate::event::Event;
+use crate::{ServerNumber, ServerState};
+
+/// A delay that is not worth leaving a server idle for.
+const NEGLIGIBLE_DELAY: Duration = Duration::from_millis(50);
+/// Predictions are rough, so another server must be this much sooner to be waited for.
+const CLEARLY_SOONER: f64 = 1.25;
+/// A server that is passed over for being slow gets another chance within these times.
+const FORGET_SLOWNESS_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+
+/// What the waiting chunks need from servers that cannot take them yet.
+#[derive(Default)]
+pub(super) struct Claims {
+    /// A chunk is at the head of their line, so nothing else may take the room.
+    pub room: BTreeSet<ServerNumber>,
+    /// A suspect record waits for them to finish some other work.
+    pub proof: BTreeSet<ServerNumber>,
+}
+
+impl Schedule {
+    pub(super) fn dispatch(&mut self) {
+        let mut claims = Claims::default();
+        let mut next = self.waiting.first().copied();
+        while let Some(key) = next {
+            self.resend(key, &mut claims);
+            next = self.waiting.range(ChunkKey { first: key.first + 1, ..key }..).next().copied();
+        }
+        self.send_copies(&mut claims);
+        while self.send_a_round_of_new_chunks(&claims) {}
+        self.send_controls(&claims);
+    }
+
+    /// Whether `--rate` allows a request now.
+    pub(super) fn may_send(&mut self) -> bool {
+        self.reached(self.next_request_at)
+    }
+
+    /// Whether a chunk that has been out before can go to `server` now. If not, it claims the room.
+    pub(super) fn admits(
+        &mut self,
+        server: ServerNumber,
+        alone: bool,
+        claims: &mut Claims,
+    ) -> bool {
+        // A tuned limit is only a guess at the best load, and a failover should not wait on a guess.
+        let extra = usize::from(self.config.concurrency.is_none());
+        let target = &self.servers[server];
+        let has_room = target.has_room(extra) && (!alone || target.wanted_in_flight == 0);
+        let is_free = has_room && !claims.room.contains(&server) && !self.needs_control(target);
+        let admits = is_free && self.may_send();
+        if !admits {
+            claims.room.insert(server);
+        }
+        admits
+    }
+
+    fn resend(&mut self, key: ChunkKey, claims: &mut Claims) {
+        let Some(chunk) = self.chunks.get(&key) else { return };
+        let (from, not_before, alone) = (chunk.next_server, chunk.not_before, chunk.runs_alone);
+        let Some(server) = self.first_to_take_work(from) else { return };
+        let insists_until = chunk.insists_until;
+        let awaits_proof = chunk
+            .evidence
+            .as_ref()
+            .is_some_and(|evidence| !evidence.repeats_at_once() && !self.vouches(server, evidence));
+        if !self.reached(not_before) || (server != from && !self.reached(insists_until)) {
+            return;
+        }
+        if awaits_proof {
+            claims.proof.insert(server);
+        } else if self.admits(server, alone, claims) {
+            self.cut_to_fit(key, server);
+            self.waiting.remove(&key);
+            self.send_chunk(key, server);
+        }
+    }
+
+    fn first_to_take_work(&self, from: ServerNumber) -> Option<ServerNumber> {
+        self.servers.round_from(from).find(|&number| {
+            let server = &self.servers[number];
+            // With no record known to be good, a doubted server cannot be cleared soon.
+            server.takes_work(self.now)
+                && (self.controls.has_known_good() || !self.needs_control(server))
+        })
+    }
+
+    fn cut_to_fit(&mut self, key: ChunkKey, server: ServerNumber) {
+        let fits = self.servers[server].size_cap.limit();
+        if self.chunks.get(&key).is_some_and(|chunk| chunk.records.len() > fits)
+            && let Some(chunk) = self.chunks.remove(&key)
+        {
+            chunk.split(fits).into_iter().for_each(|piece| self.enqueue(piece));
+        }
+    }
+
+    /// Gives at most one new chunk to each server with room. Returns whether any was sent.
+    fn send_a_round_of_new_chunks(&mut self, claims: &Claims) -> bool {
+        let mut sent = false;
+        for number in self.servers.round_from(self.servers.next_in_turn) {
+            let server = &self.servers[number];
+            let is_free = server.has_room(0)
+                && server.takes_work(self.now)
+                && !claims.room.contains(&number)
+                && !self.needs_control(server);
+            if is_free && self.lanes.has_uncut() && self.send_new_chunk(number) {
+                self.servers.next_in_turn = self.servers.after(number);
+                sent = true;
+            } else if is_free && self.servers[number].last_success > AttemptId::default() {
+                self.servers[number].tuner.starved();
+            }
+        }
+        sent
+    }
+
+    fn send_new_chunk(&mut self, server: ServerNumber) -> bool {
+        let (lane, records) = match self.supply_for(&self.servers[server]) {
+            Supply::Ready { lane, records } => (lane, records),
+            Supply::FillingUntil(moment) => return self.reached(moment),
+            Supply::Nothing => return false,
+        };
+        self.forget_old_slowness(server);
+        if self.would_finish_late(&self.servers[server], records) || !self.may_send() {
+            return false;
+        }
+        let Some(chunk) = self.lanes.cut(lane, records, server, self.now) else { return false };
+        let key = chunk.key;
+        self.chunks.insert(key, chunk);
+        self.report(Event::ChunkCut);
+        self.send_chunk(key, server);
+        true
+    }
+
+    pub(super) fn supply_for(&self, server: &Server) -> Supply {
+        let window_bytes = self.config.window_bytes();
+        let room = self.lanes.input_for(window_bytes);
+        let records = server.tuner.records().min(server.size_cap.limit());
+        let wanted = if self.config.chunk_records.is_some() {
+            Wanted { records, bytes: room / 2, full: true }
+        } else {
+            // A tuned chunk leaves enough records and memory for every other slot to have one too.
+            let slots =
+                self.working_servers().map(Server::slots).fold(0, usize::saturating_add).max(1);
+            let share = if self.config.request_interval.is_zero() { slots } else { 1 };
+            let records = records.min(self.lanes.records_unsettled.div_ceil(share)).max(1);
+            Wanted { records, bytes: room / slots.saturating_add(1), full: false }
+        };
+        self.lanes.supply(wanted, window_bytes, self.now)
+    }
+
+    fn working_servers(&self) -> impl Iterator<Item = &Server> + Clone {
+        self.servers.iter().filter(|server| {
+            matches!(server.state, ServerState::Starting | ServerState::Up)
+                && server.rests_until <= self.now
+        })
+    }
+
+    /// Whether the chunk would still be out when the rest of the window is done, and another
+    /// server would finish it sooner. That is so at the end of a run, and for a server so slow
+    /// that the others would fill the memory and stall behind it.
+    fn would_finish_late(&self, server: &Server, records: usize) -> bool {
+        let Some(here) = server.timings.at_least(server.load_with(records)) else { return false };
+        if here < NEGLIGIBLE_DELAY {
+            return false;
+        }
+        let others =
+            self.working_servers().filter(|other| other.wanted_in_flight > 0 || other.has_room(0));
+        let rate: f64 = others.clone().filter_map(|each| each.timings.records_per_second()).sum();
+        if here.as_secs_f64() * rate <= self.lanes.records_unsettled as f64 {
+            return false;
+        }
+        others
+            .filter(|other| other.number != server.number && other.failures_in_a_row == 0)
+            .filter_map(|other| other.timings.at_most(other.load_with(records)))
+            .any(|there| there.mul_f64(CLEARLY_SOONER) < here)
+    }
+
+    fn forget_old_slowness(&mut self, number: ServerNumber) {
+        let server = &mut self.servers[number];
+        let [soonest, latest] = FORGET_SLOWNESS_AFTER;
+        if server.in_flight == 0
+            && let Some(took) = server.timings.latest()
+            && self.now - server.idle_since >= (took * 4).clamp(soonest, latest)
+        {
+            server.timings.forget();
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! When a record has failed often enough, and fairly enough, to be rejected.
+//!
+//! A failure counts only if the server was *vouched for*: it finished other work that was sent
+//! after the record last failed. So an outage, however long, gives at most one count.
+
+use super::AttemptId;
+use crate::{FailureKind, ServerNumber};
+
+/// The accepted odds that chance alone fails a sound record often enough to be rejected.
+const ODDS_OF_A_MISTAKE: f64 = 1e-9;
+const COUNTS_ON_TWO_SERVERS: u32 = 2;
+const COUNTS_ON_THE_ONLY_SERVER: u32 = 3;
+
+/// How often attempts fail for no lasting reason.
+#[derive(Debug, Default)]
+pub(super) struct FaultRate {
+    successes: f64,
+    passing_faults: f64,
+}
+
+impl FaultRate {
+    /// Old attempts fade, so that hours of calm cannot hide a bad spell.
+    const MEMORY: f64 = 0.998;
+
+    pub fn succeeded(&mut self) {
+        self.successes = self.successes * Self::MEMORY + 1.0;
+        self.passing_faults *= Self::MEMORY;
+    }
+
+    /// Counts failures of records that are now known to be sound.
+    pub fn excuse(&mut self, failures: usize) {
+        self.passing_faults += failures as f64;
+    }
+
+    fn repeats_beyond_chance(&self) -> u32 {
+        if self.successes == 0.0 {
+            return 0;
+        }
+        // One imagined fault and success keep a short history from looking perfect.
+        let rate = (self.passing_faults + 1.0) / (self.successes + self.passing_faults + 2.0);
+        (ODDS_OF_A_MISTAKE.ln() / rate.ln()).ceil() as u32
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Evidence {
+    /// The latest attempt, of any chunk, that had been sent when the record last failed.
+    failed_as_of: AttemptId,
+    counts: u32,
+    /// Those of the counts that chance cannot explain.
+    firm_counts: u32,
+    first_witness: Option<ServerNumber>,
+    has_second_witness: bool,
+    repeats_at_once: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Reject,
+    /// Send it to the same server before anything else. A server that fails every other request,
+    /// or dies at intervals, could otherwise pass the other work and fail the record each time.
+    RepeatHere,
+    TryNextServer,
+    /// It has failed often enough, but another server has yet to see it.
+    AwaitSecondWitness,
+}
+
+/// One failure of the record, alone in its chunk.
+pub(super) struct Testimony {
+    pub server: ServerNumber,
+    pub kind: FailureKind,
+    pub was_vouched_for: bool,
+    pub is_only_server: bool,
+    pub latest_attempt: AttemptId,
+}
+
+impl Evidence {
+    pub fn is_vouched_for_by(&self, success: AttemptId) -> bool {
+        success > self.failed_as_of
+    }
+
+    pub fn repeats_at_once(&self) -> bool {
+        self.repeats_at_once
+    }
+
+    pub fn weigh(&mut self, testimony: &Testimony, rate: &FaultRate) -> Verdict {
+        self.failed_as_of = testimony.latest_attempt;
+        let was_a_repeat = std::mem::take(&mut self.repeats_at_once);
+        if !testimony.was_vouched_for {
+            return Verdict::TryNextServer;
+        }
+        self.counts += 1;
+        self.firm_counts += u32::from(!testimony.kind.may_be_chance());
+        self.has_second_witness |=
+            *self.first_witness.get_or_insert(testimony.server) != testimony.server;
+        let least =
+            if self.has_second_witness { COUNTS_ON_TWO_SERVERS } else { COUNTS_ON_THE_ONLY_SERVER };
+        if self.firm_counts < least && self.counts < least.max(rate.repeats_beyond_chance()) {
+            self.repeats_at_once = testimony.kind.may_be_chance() && !was_a_repeat;
+            if self.repeats_at_once { Verdict::RepeatHere } else { Verdict::TryNextServer }
+        } else if self.has_second_witness || testimony.is_only_server {
+            Verdict::Reject
+        } else {
+            Verdict::AwaitSecondWitness
+        }
+    }
+}

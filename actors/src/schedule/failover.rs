@@ -1,0 +1,210 @@
+//! Where a chunk goes after a failure: to the next server, into halves, or out as a reject.
+//! Whether the server is to blame is a separate question, for `health`.
+
+use std::time::Duration;
+
+use super::attempts::Attempt;
+use super::chunk::{Chunk, ChunkKey, Setback, Whole};
+use super::evidence::{Testimony, Verdict};
+use super::{Schedule, delay};
+use crate::event::Event;
+use crate::{Failure, FailureKind, Rejection, ServerNumber, ServerState};
+
+const MOST_DEADLINE_DOUBLINGS: u32 = 2;
+const DEATHS_TO_RUN_ALONE: usize = 2;
+const IDLE_REFUSALS_TO_HALVE: u32 = 3;
+/// How long a record waits to be tried again on the server that it may have killed.
+const RESTART_WAIT: Duration = Duration::from_secs(2);
+
+impl Schedule {
+    pub(super) fn enqueue(&mut self, chunk: Chunk) {
+        self.overdue.remove(&chunk.key);
+        self.waiting.insert(chunk.key);
+        self.chunks.insert(chunk.key, chunk);
+    }
+
+    pub(super) fn fail_over(
+        &mut self,
+        key: ChunkKey,
+        attempt: &Attempt,
+        failure: Failure,
+        was_probe: bool,
+    ) {
+        let Some(mut chunk) = self.chunks.remove(&key) else { return };
+        let (server, kind) = (attempt.server, failure.kind);
+        let is_telling =
+            kind.implicates_records() && !self.had_an_old_deadline(&chunk, attempt, kind);
+        let mut calls_for_halving = self.note_failure(&mut chunk, attempt, kind, was_probe);
+        if let Some(&other) = chunk.live.first() {
+            // An attempt that is overdue must not hold up the search for a bad record.
+            let is_stuck = self.attempts.get(&other).is_some_and(|other| other.is_overdue);
+            if !(is_stuck && is_telling) {
+                self.chunks.insert(key, chunk);
+                return self.wake_at(self.now);
+            }
+            // Stuck on one server and failed on another is as good as failed on two.
+            calls_for_halving |= kind != FailureKind::TimedOut;
+            chunk.live.clear();
+            self.cancel(other);
+        }
+        chunk.copies = 0;
+        chunk.insists_until = self.now;
+        chunk.next_server = self.servers.after(server);
+        if chunk.records.len() == 1 && kind.implicates_records() {
+            self.judge(chunk, attempt, failure);
+        } else if chunk.records.len() > 1 && calls_for_halving {
+            self.halve(chunk, server, failure);
+        } else {
+            chunk.resend_cause = Some((server, failure));
+            self.back_off_after_a_round(&mut chunk, kind);
+            self.enqueue(chunk);
+        }
+    }
+
+    /// Adds a failure to the chunk's history. Returns whether that history calls for halving.
+    fn note_failure(
+        &self,
+        chunk: &mut Chunk,
+        attempt: &Attempt,
+        kind: FailureKind,
+        was_probe: bool,
+    ) -> bool {
+        let server = attempt.server;
+        if kind.implicates_records() {
+            chunk.whole = None;
+            if !was_probe || kind == FailureKind::Broken {
+                chunk.setbacks.push(Setback { server, attempt: attempt.id, kind });
+            }
+        }
+        let repeats = chunk.setbacks_of(kind).count();
+        match kind {
+            FailureKind::BadData => true,
+            FailureKind::Fault | FailureKind::Memory => repeats >= 2,
+            FailureKind::Broken => {
+                chunk.runs_alone |= repeats >= DEATHS_TO_RUN_ALONE;
+                chunk.runs_alone
+            }
+            // A chunk and its copy miss the same deadline, which counts once.
+            FailureKind::TimedOut if self.had_an_old_deadline(chunk, attempt, kind) => false,
+            FailureKind::TimedOut => {
+                let is_last = chunk.deadlines_missed == MOST_DEADLINE_DOUBLINGS;
+                chunk.deadlines_missed += u32::from(!is_last);
+                chunk.may_hang |= is_last;
+                chunk.may_hang
+            }
+            FailureKind::Busy { retry_after: None } if attempt.load.chunks_in_flight == 1 => {
+                chunk.idle_refusals += 1;
+                chunk.idle_refusals >= IDLE_REFUSALS_TO_HALVE
+            }
+            FailureKind::Busy { .. } | FailureKind::Unreachable | FailureKind::Misconfigured => {
+                false
+            }
+        }
+    }
+
+    fn back_off_after_a_round(&self, chunk: &mut Chunk, kind: FailureKind) {
+        // These never reached the records, and the server's own rest or ping sets the pace.
+        if !kind.implicates_records() {
+            return;
+        }
+        chunk.failures_this_round += 1;
+        let in_service = self.servers.iter().filter(|server| server.is_in_service()).count();
+        if chunk.failures_this_round >= in_service {
+            self.back_off(chunk);
+        }
+    }
+
+    fn back_off(&self, chunk: &mut Chunk) {
+        chunk.not_before = self.after(delay::after(chunk.rounds));
+        chunk.rounds += 1;
+        chunk.failures_this_round = 0;
+    }
+
+    fn halve(&mut self, mut chunk: Chunk, server: ServerNumber, failure: Failure) {
+        self.report(Event::ChunkHalved { chunk: chunk.label(), server, failure: failure.clone() });
+        if matches!(failure.kind, FailureKind::Broken | FailureKind::TimedOut) {
+            chunk.resend_cause = Some((server, failure));
+        } else {
+            // If both halves pass where the whole failed, it was only too large.
+            chunk.next_server = server;
+        }
+        let (records, setbacks) = (chunk.records.len(), chunk.setbacks.len());
+        let halves = chunk.split(records.div_ceil(2));
+        let others = [halves[1].key, halves[0].key];
+        for (mut half, other) in halves.into_iter().zip(others) {
+            half.whole =
+                Some(Whole { failed_on: server, records, setbacks, other_half: Some(other) });
+            self.enqueue(half);
+        }
+    }
+
+    /// Weighs one more failure of a single record.
+    fn judge(&mut self, mut chunk: Chunk, attempt: &Attempt, failure: Failure) {
+        let server = attempt.server;
+        let has_company = self.servers.iter().any(|other| {
+            other.number != server && other.is_in_service() && other.state != ServerState::Silent
+        });
+        let testimony = Testimony {
+            server,
+            kind: failure.kind,
+            was_vouched_for: attempt.was_vouched_for
+                && self.had_a_fair_try(&chunk, attempt, failure.kind),
+            is_only_server: !has_company,
+            latest_attempt: self.latest_attempt,
+        };
+        match chunk.evidence.get_or_insert_default().weigh(&testimony, &self.fault_rate) {
+            Verdict::Reject => {
+                self.end_outage();
+                let label = chunk.label();
+                self.report(Event::RecordRejected {
+                    chunk: label,
+                    server,
+                    failure: failure.clone(),
+                });
+                return self.settle(chunk, Err(Rejection { server, failure }));
+            }
+            Verdict::RepeatHere => {
+                chunk.next_server = server;
+                chunk.insists_until = self.after(RESTART_WAIT);
+            }
+            Verdict::TryNextServer => {}
+            Verdict::AwaitSecondWitness => self.back_off(&mut chunk),
+        }
+        chunk.resend_cause = Some((server, failure));
+        self.enqueue(chunk);
+    }
+
+    /// A death says nothing of a record that shared the server, nor a deadline that may yet grow.
+    fn had_a_fair_try(&self, chunk: &Chunk, attempt: &Attempt, kind: FailureKind) -> bool {
+        (kind != FailureKind::Broken || attempt.is_exclusive)
+            && !self.had_an_old_deadline(chunk, attempt, kind)
+    }
+
+    fn had_an_old_deadline(&self, chunk: &Chunk, attempt: &Attempt, kind: FailureKind) -> bool {
+        kind == FailureKind::TimedOut && attempt.timeout < self.timeout_of(chunk)
+    }
+
+    /// A chunk's success clears its records, which shows what its earlier failures meant.
+    pub(super) fn clear_records(&mut self, chunk: &Chunk, server: ServerNumber) {
+        for setback in chunk.setbacks.iter().filter(|setback| setback.kind != FailureKind::BadData)
+        {
+            self.fault_rate.excuse(1);
+            if setback.server != server && setback.kind != FailureKind::Memory {
+                self.strike(setback, chunk.records.len());
+            }
+        }
+        let Some(whole) = chunk.whole.filter(|whole| whole.failed_on == server) else { return };
+        match whole.other_half {
+            None => {
+                self.fault_rate.excuse(whole.setbacks);
+                self.limit_size(server, whole.records.div_ceil(2));
+            }
+            Some(key) => {
+                let other = self.chunks.get_mut(&key).and_then(|other| other.whole.as_mut());
+                if let Some(other) = other.filter(|other| other.other_half == Some(chunk.key)) {
+                    other.other_half = None;
+                }
+            }
+        }
+    }
+}

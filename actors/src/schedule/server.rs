@@ -1,0 +1,189 @@
+//! What the schedule knows of each server. It knows nothing of chunks.
+
+use std::ops::{Index, IndexMut};
+
+use super::cap::Cap;
+use super::timings::{Load, Timings};
+use super::tuner::Tuner;
+use super::{AttemptId, Moment};
+use crate::{Failure, PoolConfig, ServerNumber, ServerState};
+
+/// After this many failures with no success, it may be the server and not the records.
+const FAILURES_TO_DOUBT: u32 = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Ping {
+    NotNeeded,
+    DueAt(Moment),
+    Sent,
+}
+
+#[derive(Debug)]
+pub(super) struct Server {
+    pub number: ServerNumber,
+    pub state: ServerState,
+    pub ping: Ping,
+    pub pings_failed: u32,
+    pub benchings: u32,
+    pub rests_until: Moment,
+    /// Times in a row that it was busy with nothing else of ours to do.
+    pub idle_refusals: u32,
+    pub is_misconfigured: bool,
+    pub last_failure: Option<Failure>,
+    pub failures_in_a_row: u32,
+    /// Failures in a row whose chunks then succeeded, unchanged, elsewhere.
+    pub strikes: u32,
+    /// The latest-sent attempt that succeeded.
+    pub last_success: AttemptId,
+    /// The same, not counting controls.
+    pub last_chunk_finished: AttemptId,
+    pub in_flight: usize,
+    /// Of those, the ones whose answer is still wanted.
+    pub wanted_in_flight: usize,
+    pub records_in_flight: usize,
+    /// It is running a control, or a chunk that must run alone.
+    pub is_exclusive: bool,
+    pub idle_since: Moment,
+    pub size_cap: Cap,
+    pub load_cap: Cap,
+    pub tuner: Tuner,
+    pub timings: Timings,
+}
+
+impl Server {
+    fn new(number: ServerNumber, config: &PoolConfig) -> Self {
+        Self {
+            number,
+            state: ServerState::Starting,
+            ping: Ping::DueAt(Moment::ZERO),
+            pings_failed: 0,
+            benchings: 0,
+            rests_until: Moment::ZERO,
+            idle_refusals: 0,
+            is_misconfigured: false,
+            last_failure: None,
+            failures_in_a_row: 0,
+            strikes: 0,
+            last_success: AttemptId::default(),
+            last_chunk_finished: AttemptId::default(),
+            in_flight: 0,
+            wanted_in_flight: 0,
+            records_in_flight: 0,
+            is_exclusive: false,
+            idle_since: Moment::ZERO,
+            size_cap: Cap::unlimited(),
+            load_cap: Cap::unlimited(),
+            tuner: Tuner::new(config),
+            timings: Timings::of_server(),
+        }
+    }
+
+    /// Whether a chunk may be routed here, even if it has to wait for room.
+    pub fn takes_work(&self, now: Moment) -> bool {
+        let admitted = match self.state {
+            ServerState::Up => true,
+            ServerState::Trial => self.in_flight == 0,
+            _ => false,
+        };
+        admitted && self.rests_until <= now
+    }
+
+    pub fn doubt(&mut self) {
+        self.failures_in_a_row = self.failures_in_a_row.max(FAILURES_TO_DOUBT);
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.failures_in_a_row >= FAILURES_TO_DOUBT
+    }
+
+    /// Whether it is working, as far as anyone knows.
+    pub fn is_in_service(&self) -> bool {
+        let is_out = match self.state {
+            ServerState::Down | ServerState::Benched | ServerState::Trial => true,
+            ServerState::Silent => self.is_doubted(),
+            ServerState::Starting | ServerState::Up | ServerState::Checking => false,
+        };
+        !is_out && self.idle_refusals == 0
+    }
+
+    pub fn slots(&self) -> usize {
+        self.tuner.slots().min(self.load_cap.limit())
+    }
+
+    /// Whether it has room, given `extra` slots beyond the tuned number.
+    pub fn has_room(&self, extra: usize) -> bool {
+        let slots = self.tuner.slots().saturating_add(extra).min(self.load_cap.limit());
+        !self.is_exclusive && self.in_flight < slots
+    }
+
+    /// Its load if it were sent a chunk of this size now.
+    pub fn load_with(&self, records: usize) -> Load {
+        Load {
+            records,
+            chunks_in_flight: self.in_flight + 1,
+            records_in_flight: self.records_in_flight + records,
+        }
+    }
+}
+
+pub(super) struct Servers {
+    all: Vec<Server>,
+    /// Where the search for room starts, so that first attempts take turns.
+    pub next_in_turn: ServerNumber,
+}
+
+impl Servers {
+    pub fn new(count: usize, config: &PoolConfig) -> Self {
+        let all = (0..count).map(|index| Server::new(ServerNumber::at(index), config)).collect();
+        Self { all, next_in_turn: ServerNumber::at(0) }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Server> + Clone {
+        self.all.iter()
+    }
+
+    pub fn after(&self, server: ServerNumber) -> ServerNumber {
+        ServerNumber::at((server.index() + 1) % self.all.len())
+    }
+
+    /// Every number once, starting at `first` and wrapping round.
+    pub fn round_from(&self, first: ServerNumber) -> impl Iterator<Item = ServerNumber> + use<> {
+        (first.index()..self.all.len()).chain(0..first.index()).map(ServerNumber::at)
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = ServerNumber> + use<> {
+        self.round_from(ServerNumber::at(0))
+    }
+
+    /// What the first few servers last said, for an error message.
+    pub fn last_words(&self) -> String {
+        const QUOTED: usize = 3;
+        let mut quotes: Vec<(Vec<String>, &str)> = Vec::new();
+        for server in &self.all {
+            let Some(failure) = &server.last_failure else { continue };
+            match quotes.iter_mut().find(|(_, message)| *message == failure.message) {
+                Some((numbers, _)) => numbers.push(server.number.to_string()),
+                None => quotes.push((vec![server.number.to_string()], &failure.message)),
+            }
+        }
+        let quote = |(numbers, message): &(Vec<String>, &str)| {
+            let noun = if numbers.len() == 1 { "server" } else { "servers" };
+            format!("{noun} {}: {message}", numbers.join(", "))
+        };
+        quotes.iter().take(QUOTED).map(quote).collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl Index<ServerNumber> for Servers {
+    type Output = Server;
+
+    fn index(&self, number: ServerNumber) -> &Server {
+        &self.all[number.index()]
+    }
+}
+
+impl IndexMut<ServerNumber> for Servers {
+    fn index_mut(&mut self, number: ServerNumber) -> &mut Server {
+        &mut self.all[number.index()]
+    }
+}

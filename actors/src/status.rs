@@ -1,0 +1,145 @@
+//! Running totals, folded from the schedule's events.
+
+use std::time::Duration;
+
+use crate::ServerNumber;
+use crate::event::Event;
+
+/// Whether a server gets work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerState {
+    /// It has not yet answered its first ping.
+    Starting,
+    /// It gets its full load.
+    Up,
+    /// A connection to it failed, and a ping will tell whether it is down.
+    Checking,
+    /// A chunk is overdue there. It gets no new work until it answers.
+    Silent,
+    /// It fails its ping.
+    Down,
+    /// It fails work that others can do, and is left alone for a while.
+    Benched,
+    /// It passed a ping after being down or benched, which earns it one chunk.
+    Trial,
+}
+
+impl ServerState {
+    /// The state in a word or two, as logs and reports give it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Up => "up",
+            Self::Checking => "being checked",
+            Self::Silent => "silent",
+            Self::Down => "down",
+            Self::Benched => "benched",
+            Self::Trial => "on trial",
+        }
+    }
+}
+
+/// What one server has done so far.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerStatus {
+    /// Its place in the list.
+    pub number: ServerNumber,
+    /// What its endpoint calls it.
+    pub name: String,
+    /// Whether it gets work.
+    pub state: ServerState,
+    /// Requests that it has not yet answered.
+    pub in_flight: usize,
+    /// Chunks, or pieces of chunks, whose answer was used.
+    pub chunks: u64,
+    /// The records in those chunks.
+    pub records_in: u64,
+    /// The records in its answers to them.
+    pub records_out: u64,
+    /// The times of those chunks, added up.
+    pub busy: Duration,
+    /// Requests that failed.
+    pub failures: u64,
+    /// Chunks that left it for another server, having failed or been overtaken by a copy.
+    pub failovers: u64,
+    /// The latest failure, of a chunk or of a ping.
+    pub last_error: Option<String>,
+}
+
+/// What a pool has done so far.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// Chunks cut from the input. Halves and copies are not counted again.
+    pub chunks: u64,
+    /// Copies sent of overdue chunks.
+    pub copies: u64,
+    /// Every server, in order.
+    pub servers: Vec<ServerStatus>,
+}
+
+impl Status {
+    pub(crate) fn new(names: impl Iterator<Item = String>) -> Self {
+        let server = |(index, name)| ServerStatus {
+            number: ServerNumber::at(index),
+            name,
+            state: ServerState::Starting,
+            in_flight: 0,
+            chunks: 0,
+            records_in: 0,
+            records_out: 0,
+            busy: Duration::ZERO,
+            failures: 0,
+            failovers: 0,
+            last_error: None,
+        };
+        Self { chunks: 0, copies: 0, servers: names.enumerate().map(server).collect() }
+    }
+
+    /// Chunks that moved from one server to another.
+    pub fn failovers(&self) -> u64 {
+        self.servers.iter().map(|server| server.failovers).sum()
+    }
+
+    pub(crate) fn apply(&mut self, event: Event) {
+        match event {
+            Event::ServerChanged { server, to, reason, .. } => {
+                let status = self.server(server);
+                status.state = to;
+                if !reason.is_empty() {
+                    status.last_error = Some(reason);
+                }
+            }
+            Event::AttemptStarted { server } => self.server(server).in_flight += 1,
+            Event::AttemptEnded { server } => self.server(server).in_flight -= 1,
+            Event::AttemptFailed { server, failure } => {
+                let status = self.server(server);
+                status.failures += 1;
+                status.last_error = Some(failure.message);
+            }
+            Event::ChunkCut => self.chunks += 1,
+            Event::ChunkFinished { server, records_in, records_out, took } => {
+                let status = self.server(server);
+                status.chunks += 1;
+                status.records_in += records_in as u64;
+                status.records_out += records_out as u64;
+                status.busy += took;
+            }
+            Event::ChunkResent { server, next, .. } => {
+                self.server(server).failovers += u64::from(server != next);
+            }
+            Event::ChunkCopied { .. } => self.copies += 1,
+            Event::CopyWon { overtaken } => self.server(overtaken).failovers += 1,
+            Event::SizeLimited { .. }
+            | Event::ChunkHalved { .. }
+            | Event::RecordRejected { .. }
+            | Event::OutageBegan { .. }
+            | Event::OutageEnded { .. } => {}
+        }
+    }
+
+    fn server(&mut self, number: ServerNumber) -> &mut ServerStatus {
+        &mut self.servers[number.index()]
+    }
+}

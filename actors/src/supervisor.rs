@@ -1,0 +1,165 @@
+//! The actor that owns the schedule: it tells it the time, carries out its commands and respawns
+//! worker actors. It decides nothing itself.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::lane::Delivery;
+use crate::schedule::{Command, Input, LaneId, Moment, Schedule};
+use crate::worker::Worker;
+use crate::{Endpoint, LaneOptions, Part, PoolConfig, ServerNumber, Status};
+
+/// Waking a lane's reader costs more than a small chunk does, so parts are handed over in batches.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_DELAY: Duration = Duration::from_millis(2);
+
+pub(crate) enum Notice {
+    LaneOpened { lane: LaneId, options: LaneOptions, reader: UnboundedSender<Delivery> },
+    Happened(Input),
+    WorkerStopped(ServerNumber),
+    ShutDown,
+}
+
+pub(crate) struct Supervisor {
+    schedule: Schedule,
+    started: Instant,
+    alarm: Option<(Moment, SpawnHandle)>,
+    endpoints: Vec<Arc<dyn Endpoint>>,
+    workers: Vec<Addr<Worker>>,
+    outboxes: HashMap<LaneId, Outbox>,
+    status: Arc<Mutex<Status>>,
+}
+
+struct Outbox {
+    reader: UnboundedSender<Delivery>,
+    parts: Vec<Part>,
+    bytes: usize,
+}
+
+impl Outbox {
+    fn flush(&mut self) {
+        self.bytes = 0;
+        if !self.parts.is_empty() {
+            // A reader that has left says so itself.
+            let _ = self.reader.send(Delivery::Parts(mem::take(&mut self.parts)));
+        }
+    }
+}
+
+impl Supervisor {
+    pub fn new(
+        endpoints: Vec<Arc<dyn Endpoint>>,
+        config: PoolConfig,
+        status: Arc<Mutex<Status>>,
+    ) -> Self {
+        Self {
+            schedule: Schedule::new(endpoints.len(), config),
+            started: Instant::now(),
+            alarm: None,
+            endpoints,
+            workers: Vec::new(),
+            outboxes: HashMap::new(),
+            status,
+        }
+    }
+
+    fn spawn_worker(&self, server: ServerNumber, context: &Context<Self>) -> Addr<Worker> {
+        Worker::spawn(server, self.endpoints[server.index()].clone(), context.address())
+    }
+
+    fn step(&mut self, input: Input, context: &mut Context<Self>) {
+        let now = self.started.elapsed();
+        for command in self.schedule.handle(now, input) {
+            self.carry_out(command, context);
+        }
+        if let Some(deadline) = self.schedule.deadline()
+            && self.alarm.is_none_or(|(set_for, _)| deadline < set_for)
+        {
+            let handle = context.run_later(deadline.saturating_sub(now), |this, context| {
+                this.alarm = None;
+                this.step(Input::TimePassed, context);
+            });
+            if let Some((_, replaced)) = self.alarm.replace((deadline, handle)) {
+                context.cancel_future(replaced);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, command: Command, context: &mut Context<Self>) {
+        match command {
+            Command::Tell { server, order } => self.workers[server.index()].do_send(order),
+            Command::Deliver { lane, part } => self.deliver(lane, part, context),
+            Command::EndLane { lane, result } => {
+                if let Some(mut outbox) = self.outboxes.remove(&lane) {
+                    outbox.flush();
+                    let _ = outbox.reader.send(Delivery::End(result));
+                }
+            }
+            Command::Report(event) => {
+                event.log();
+                self.status.lock().unwrap_or_else(PoisonError::into_inner).apply(event);
+            }
+        }
+    }
+
+    fn deliver(&mut self, lane: LaneId, part: Part, context: &mut Context<Self>) {
+        let Some(outbox) = self.outboxes.get_mut(&lane) else { return };
+        outbox.bytes += part.records.byte_len() + part.reply_weight();
+        outbox.parts.push(part);
+        if outbox.bytes >= BATCH_BYTES {
+            outbox.flush();
+        } else if outbox.parts.len() == 1 {
+            context.run_later(BATCH_DELAY, move |this, _| {
+                this.outboxes.get_mut(&lane).map(Outbox::flush);
+            });
+        }
+    }
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        let servers = (0..self.endpoints.len()).map(ServerNumber::at);
+        self.workers = servers.map(|server| self.spawn_worker(server, context)).collect();
+        self.step(Input::TimePassed, context);
+    }
+}
+
+/// However the supervisor ends, its thread must end too, or the lanes would wait for ever.
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.outboxes.values_mut().for_each(Outbox::flush);
+        if let Some(system) = System::try_current() {
+            system.stop();
+        }
+    }
+}
+
+impl Message for Notice {
+    type Result = ();
+}
+
+impl Handler<Notice> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, notice: Notice, context: &mut Context<Self>) {
+        match notice {
+            Notice::LaneOpened { lane, options, reader } => {
+                self.outboxes.insert(lane, Outbox { reader, parts: Vec::new(), bytes: 0 });
+                self.step(Input::LaneOpened { lane, options }, context);
+            }
+            Notice::Happened(input) => self.step(input, context),
+            Notice::WorkerStopped(server) => {
+                self.workers[server.index()] = self.spawn_worker(server, context);
+                self.step(Input::WorkerRespawned { server }, context);
+            }
+            Notice::ShutDown => System::current().stop(),
+        }
+    }
+}
