@@ -1,0 +1,109 @@
+//! The few things that a run does to a disk, behind a trait so that tests can lose power.
+
+use std::fs::{self, File};
+use std::io::{self, IoSlice, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+pub(super) trait Disk: Send + Sync {
+    /// Opens a file to append to, creating it if need be.
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
+    /// A file that does not exist reads as `None`.
+    fn read(&self, path: &Path) -> io::Result<Option<Box<dyn Read>>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Returns whether there was anything to remove.
+    fn remove(&self, path: &Path) -> io::Result<bool>;
+    /// Makes durable which files the folder of `path` holds.
+    fn sync_folder_of(&self, path: &Path) -> io::Result<()>;
+}
+
+pub(super) trait DiskFile: Send + Sync {
+    fn append(&self, pieces: &[&[u8]]) -> io::Result<()>;
+    fn truncate(&self, bytes: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// Hints that the first `bytes` may start for the disk now, and need not stay in memory after.
+    fn evict(&self, _bytes: u64) {}
+}
+
+pub(super) struct RealDisk;
+
+impl Disk for RealDisk {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(open_to_append(path)?))
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Option<Box<dyn Read>>> {
+        Ok(if_found(File::open(path))?.map(|file| Box::new(file) as Box<dyn Read>))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<bool> {
+        Ok(if_found(fs::remove_file(path))?.is_some())
+    }
+
+    fn sync_folder_of(&self, path: &Path) -> io::Result<()> {
+        match File::open(folder_of(path)).and_then(|folder| folder.sync_all()) {
+            // Some network file systems cannot, and have no need to.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+                ) =>
+            {
+                Ok(())
+            }
+            result => result,
+        }
+    }
+}
+
+impl DiskFile for File {
+    fn append(&self, pieces: &[&[u8]]) -> io::Result<()> {
+        let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        let (mut file, mut rest) = (self, &mut slices[..]);
+        IoSlice::advance_slices(&mut rest, 0);
+        while !rest.is_empty() {
+            match file.write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut rest, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn truncate(&self, bytes: u64) -> io::Result<()> {
+        // ext4 answers any truncation to nothing with a costly flush on close.
+        if self.metadata()?.len() == bytes { Ok(()) } else { self.set_len(bytes) }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self, bytes: u64) {
+        if let Some(bytes) = std::num::NonZeroU64::new(bytes) {
+            let _ = rustix::fs::fadvise(self, 0, Some(bytes), rustix::fs::Advice::DontNeed);
+        }
+    }
+}
+
+pub(super) fn open_to_append(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).open(path)
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

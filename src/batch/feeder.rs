@@ -1,0 +1,116 @@
+//! Reads the inputs into the pool, after checking and skipping what an earlier run consumed.
+
+use std::hash::Hasher;
+use std::sync::Arc;
+use std::thread;
+
+use chunkrelay_actors::{Feed, Records};
+use futures_executor::block_on;
+use tokio::sync::mpsc;
+use twox_hash::XxHash3_64;
+
+use super::checkpoint::Progress;
+use super::ledger::Entry;
+use super::{Error, Tally};
+use crate::records::{self, Block, Format, Input, ReadError};
+
+/// The pool bounds records, but not the text that never reaches it.
+const MOST_NOTES_AHEAD: usize = 4096;
+
+/// What the writer must know of the input. A block's note is sent before its records are.
+pub(super) enum Note {
+    Read(Entry),
+    Ended(Result<(), ReadError>),
+}
+
+pub(super) struct Feeder {
+    blocks: Box<dyn Iterator<Item = Result<Block, ReadError>> + Send>,
+    /// The rest of the block in which skipping stopped.
+    first: Option<(Entry, Records)>,
+    records_read: u64,
+    tally: Arc<Tally>,
+}
+
+impl Feeder {
+    pub fn new(inputs: Vec<Input>, format: Format, tally: Arc<Tally>) -> Self {
+        let blocks = Box::new(records::read(inputs, format, tally.bytes_read.clone()));
+        Self { blocks, first: None, records_read: 0, tally }
+    }
+
+    fn next(&mut self) -> Result<Option<(Entry, Records)>, ReadError> {
+        if let Some(first) = self.first.take() {
+            return Ok(Some(first));
+        }
+        let Some(Block { records, origins, unreadable }) = self.blocks.next().transpose()? else {
+            return Ok(None);
+        };
+        let entry = Entry::new(self.records_read, records.len(), origins, unreadable);
+        self.records_read += records.len() as u64;
+        Ok(Some((entry, records)))
+    }
+
+    /// Reads up to `progress`. Returns the hash so far, and the record known to be good.
+    pub fn skip(&mut self, progress: &Progress) -> Result<(XxHash3_64, Option<Records>), Error> {
+        let changed = || {
+            let records = progress.records + progress.unreadable;
+            Error::Refused(format!(
+                "the input's first {records} records are not those that the unfinished run consumed; \
+                 give it the same input to carry on, or pass --restart to start again"
+            ))
+        };
+        let (mut hasher, mut known_good) = (XxHash3_64::new(), None);
+        let (mut records, mut unreadable) = (0, 0);
+        while records < progress.records || unreadable < progress.unreadable {
+            let (mut entry, mut rest) = self.next()?.ok_or_else(changed)?;
+            let skipped = rest.take_front((progress.records - records) as usize);
+            skipped.segments().for_each(|segment| hasher.write(&segment));
+            if let Some(index) = progress.known_good.and_then(|index| index.checked_sub(records)) {
+                known_good = Some(skipped.single(index as usize));
+            }
+            records += skipped.len() as u64;
+            while unreadable < progress.unreadable && entry.take_unreadable(records + 1).is_some() {
+                unreadable += 1;
+            }
+            let is_in_step = records == progress.records && unreadable == progress.unreadable;
+            if !is_in_step && (!rest.is_empty() || entry.unreadable_count() > 0) {
+                return Err(changed());
+            }
+            self.first = is_in_step.then_some((entry, rest));
+        }
+        if !progress.is_empty() && hasher.finish() != progress.input_hash {
+            return Err(changed());
+        }
+        self.tally.resume_from(progress);
+        Ok((hasher, known_good))
+    }
+
+    /// The thread is never joined, since a read from a pipe cannot be interrupted.
+    pub fn start(mut self, mut feed: Feed) -> Result<mpsc::Receiver<Note>, Error> {
+        let (notes, receiver) = mpsc::channel(MOST_NOTES_AHEAD);
+        let work = move || {
+            let ending = loop {
+                let (entry, records) = match self.next() {
+                    Ok(Some(block)) => block,
+                    ending => break ending.map(drop),
+                };
+                self.tally.add_read(records.len() + entry.unreadable_count());
+                // Unreadable text travels in the notes, so fewer may be ahead of a note that has some.
+                let places = if entry.unreadable_count() > 0 { MOST_NOTES_AHEAD - 64 } else { 1 };
+                let Some(place) =
+                    block_on(notes.reserve_many(places)).ok().and_then(|mut all| all.next())
+                else {
+                    return;
+                };
+                place.send(Note::Read(entry));
+                if block_on(feed.send(records)).is_err() {
+                    return;
+                }
+            };
+            drop(feed);
+            let _ = notes.blocking_send(Note::Ended(ending));
+        };
+        let thread = thread::Builder::new().name("chunkrelay-read".into()).spawn(work);
+        thread.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
+        Ok(receiver)
+    }
+}

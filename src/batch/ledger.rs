@@ -1,0 +1,68 @@
+//! Remembers where the unsettled records came from, and what could not be read between them.
+
+use std::collections::VecDeque;
+
+use crate::records::{Origin, Unreadable};
+
+/// What is known of one block, apart from its records.
+pub(super) struct Entry {
+    first: u64,
+    end: u64,
+    origins: Vec<(usize, Origin)>,
+    unreadable: VecDeque<Unreadable>,
+}
+
+impl Entry {
+    pub fn new(
+        first: u64,
+        records: usize,
+        origins: Vec<(usize, Origin)>,
+        unreadable: Vec<Unreadable>,
+    ) -> Self {
+        Self { first, end: first + records as u64, origins, unreadable: unreadable.into() }
+    }
+
+    pub fn unreadable_count(&self) -> usize {
+        self.unreadable.len()
+    }
+
+    /// The next unreadable text that has fewer than `records` records of the run before it.
+    pub fn take_unreadable(&mut self, records: u64) -> Option<Unreadable> {
+        let is_due = self.first + (self.unreadable.front()?.after as u64) < records;
+        is_due.then(|| self.unreadable.pop_front())?
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    entries: VecDeque<Entry>,
+    /// How many records the entries so far cover.
+    pub end: u64,
+}
+
+impl Ledger {
+    pub fn push(&mut self, entry: Entry) {
+        self.end = entry.end;
+        self.entries.push_back(entry);
+    }
+
+    pub fn origin_of(&self, record: u64) -> Option<Origin> {
+        let entry = self.entries.iter().find(|entry| record < entry.end)?;
+        let index = record.checked_sub(entry.first)? as usize;
+        let known = entry.origins.partition_point(|(start, _)| *start <= index);
+        let (start, origin) = entry.origins.get(known.checked_sub(1)?)?;
+        Some(origin.plus((index - start) as u64))
+    }
+
+    /// The next unreadable text among or right after the first `records`, which are forgotten.
+    pub fn take_unreadable(&mut self, records: u64) -> Option<Unreadable> {
+        loop {
+            let entry = self.entries.front_mut()?;
+            let unreadable = entry.take_unreadable(records + 1);
+            if unreadable.is_some() || entry.end > records {
+                return unreadable;
+            }
+            self.entries.pop_front();
+        }
+    }
+}

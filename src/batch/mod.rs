@@ -1,0 +1,116 @@
+//! One run: inputs through a pool to an output, so that a run which stops can be resumed. It knows
+//! nothing of flags, terminals or HTTP.
+//!
+//! The `feeder` thread reads, the pool's thread sends, the calling thread writes, and the `syncer`
+//! thread makes what is written durable.
+
+mod checkpoint;
+mod destination;
+mod disk;
+mod feeder;
+mod journal;
+mod ledger;
+mod log;
+mod syncer;
+mod tally;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chunkrelay_actors::{LaneOptions, Pool, PoolError};
+
+use self::destination::Destination;
+use self::feeder::Feeder;
+pub use self::tally::{Counts, Tally};
+use self::writer::Writer;
+use crate::records::{Format, Input, ReadError};
+
+/// What a run is to do.
+pub struct Plan {
+    pub inputs: Vec<Input>,
+    pub format: Format,
+    /// `None` is standard output.
+    pub output: Option<PathBuf>,
+    /// `None` is beside the output file, or standard error if there is none.
+    pub rejects: Option<PathBuf>,
+    /// Other files that the caller writes, which must not be inputs either.
+    pub also_written: Vec<PathBuf>,
+    pub restart: bool,
+    pub max_rejects: Option<u64>,
+    /// The settings that decide the results, by flag. A resumed run must have the same.
+    pub processing: BTreeMap<&'static str, String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The run cannot start as asked. Nothing was changed.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("cannot write {}: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Pool(#[from] PoolError),
+    #[error(
+        "more than --max-rejects {limit} records fail; the next is line {line} of {input}: {error}"
+    )]
+    TooManyRejects { limit: u64, input: String, line: u64, error: String },
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Error {
+    fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Write { path: path.to_owned(), cause }
+    }
+}
+
+/// A run that has claimed its output and found where to carry on.
+pub struct Run {
+    feeder: Feeder,
+    writer: Writer,
+    lane: LaneOptions,
+}
+
+impl Run {
+    /// Changes nothing on disk that a refusal would have to undo.
+    pub fn prepare(plan: Plan) -> Result<Self, Error> {
+        let destination = Destination::claim(&plan)?;
+        let tally = Arc::new(Tally::new(&plan.inputs));
+        let mut feeder = Feeder::new(plan.inputs.clone(), plan.format, tally.clone());
+        let start = destination.starting_point(&plan)?;
+        let (input_hash, known_good) = feeder.skip(&start.progress)?;
+        let lane = LaneOptions {
+            name: start.lane_name(&plan.inputs),
+            first: start.progress.records,
+            known_good,
+        };
+        let writer = Writer::new(destination.open(start)?, input_hash, plan.max_rejects, tally);
+        Ok(Self { feeder, writer, lane })
+    }
+
+    /// The counts so far, for any thread to watch.
+    pub fn tally(&self) -> Arc<Tally> {
+        self.writer.tally()
+    }
+
+    /// Where rejects go, unless that is standard error.
+    pub fn rejects_path(&self) -> Option<PathBuf> {
+        self.writer.rejects_path()
+    }
+
+    /// Whether what it writes is kept for the next run, should it stop.
+    pub fn can_resume(&self) -> bool {
+        self.writer.can_resume()
+    }
+
+    pub fn finish(self, pool: &Pool) -> Result<(), Error> {
+        let (feed, results) = pool.open(self.lane);
+        let notes = self.feeder.start(feed)?;
+        self.writer.write_all(notes, results)
+    }
+}

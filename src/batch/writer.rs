@@ -1,0 +1,197 @@
+//! Writes results and rejects in input order, and offers a checkpoint after each batch.
+
+use std::hash::Hasher;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use chunkrelay_actors::{Part, Results};
+use futures_executor::block_on;
+use tokio::sync::mpsc::Receiver;
+use twox_hash::XxHash3_64;
+
+use super::checkpoint::Progress;
+use super::destination::Claim;
+use super::feeder::Note;
+use super::journal::Sinks;
+use super::ledger::Ledger;
+use super::syncer::Syncer;
+use super::{Error, Tally};
+use crate::records::{ReadError, Reject};
+
+pub(super) struct Writer {
+    sinks: Sinks,
+    _claim: Option<Claim>,
+    progress: Progress,
+    input_hash: XxHash3_64,
+    ledger: Ledger,
+    input_ending: Option<Result<(), ReadError>>,
+    max_rejects: Option<u64>,
+    tally: Arc<Tally>,
+}
+
+/// What one batch of parts adds to the two files.
+#[derive(Default)]
+struct Additions<'a> {
+    records: Vec<&'a [u8]>,
+    rejects: Vec<u8>,
+}
+
+impl Writer {
+    pub fn new(
+        (sinks, claim): (Sinks, Option<Claim>),
+        input_hash: XxHash3_64,
+        max_rejects: Option<u64>,
+        tally: Arc<Tally>,
+    ) -> Self {
+        Self {
+            progress: sinks.checkpoint.progress,
+            sinks,
+            _claim: claim,
+            input_hash,
+            ledger: Ledger::default(),
+            input_ending: None,
+            max_rejects,
+            tally,
+        }
+    }
+
+    pub fn tally(&self) -> Arc<Tally> {
+        self.tally.clone()
+    }
+
+    pub fn rejects_path(&self) -> Option<PathBuf> {
+        self.sinks.rejects.is_file().then(|| self.sinks.rejects.path.clone())
+    }
+
+    pub fn can_resume(&self) -> bool {
+        self.sinks.journal.is_some()
+    }
+
+    pub fn write_all(mut self, notes: Receiver<Note>, results: Results) -> Result<(), Error> {
+        let mut syncer = Syncer::start()?;
+        let ending = block_on(self.follow(notes, results, &mut syncer));
+        // The last sync need not wait its turn behind the one that the syncer has in hand.
+        let synced = self.sinks.records.sync();
+        let unstored = syncer.stop()?;
+        synced?;
+        if ending.is_ok() {
+            return self.sinks.finish();
+        }
+        // The first error is the one to act on; an older checkpoint is still a true one.
+        if let Some(Err(error)) = unstored.map(super::journal::Commit::store) {
+            tracing::warn!("the last checkpoint was not stored: {error}");
+        }
+        ending
+    }
+
+    async fn follow(
+        &mut self,
+        mut notes: Receiver<Note>,
+        mut results: Results,
+        syncer: &mut Syncer,
+    ) -> Result<(), Error> {
+        let mut has_results = true;
+        while has_results || self.input_ending.is_none() {
+            // Notes are taken only as they are needed, so that they too hold the reader back.
+            let needs_a_note =
+                self.input_ending.is_none() && self.ledger.end <= self.progress.records;
+            let mut parts = Vec::new();
+            tokio::select! {
+                note = notes.recv(), if needs_a_note => self.take(note)?,
+                next = results.next(), if has_results => match next? {
+                    Some(next) => parts = next,
+                    None => has_results = false,
+                },
+                else => self.take(None)?,
+            }
+            let end = parts.last().map_or(0, |last| last.first + last.records.len() as u64);
+            while self.ledger.end < end {
+                self.take(notes.recv().await)?;
+            }
+            self.write(&parts, syncer)?;
+        }
+        Ok(self.input_ending.take().unwrap_or(Ok(()))?)
+    }
+
+    fn take(&mut self, note: Option<Note>) -> Result<(), Error> {
+        match note.ok_or_else(|| Error::Internal("the reading thread panicked".into()))? {
+            Note::Read(entry) => self.ledger.push(entry),
+            Note::Ended(ending) => self.input_ending = Some(ending),
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, parts: &[Part], syncer: &mut Syncer) -> Result<(), Error> {
+        let (before, mut additions) = (self.progress, Additions::default());
+        let gathered = self.gather(parts, &mut additions);
+        if self.progress == before {
+            return gathered;
+        }
+        self.sinks.records.append(&additions.records)?;
+        if !additions.rejects.is_empty() {
+            self.sinks.rejects.append(&[&additions.rejects])?;
+        }
+        self.progress.input_hash = self.input_hash.finish();
+        self.tally.update(&self.progress);
+        if let Some(commit) = self.sinks.advance(self.progress) {
+            syncer.offer(commit);
+        }
+        if syncer.has_failed() {
+            return Err(Error::Internal("the syncing thread stopped".into()));
+        }
+        gathered
+    }
+
+    /// On an error, `progress` and `additions` still agree.
+    fn gather<'a>(
+        &mut self,
+        parts: &'a [Part],
+        additions: &mut Additions<'a>,
+    ) -> Result<(), Error> {
+        self.reject_unreadable(additions)?;
+        for part in parts {
+            match &part.result {
+                Ok(reply) => {
+                    additions.records.push(&reply.text);
+                    self.progress.written += reply.records as u64;
+                    self.progress.known_good = Some(part.first);
+                }
+                Err(rejection) => {
+                    let origin = self.ledger.origin_of(part.first);
+                    let origin =
+                        origin.ok_or_else(|| Error::Internal("a record has no origin".into()))?;
+                    let (error, server) =
+                        (rejection.failure.message.clone(), rejection.server.get());
+                    let record = part.records.iter().next().unwrap_or_default();
+                    self.reject(Reject::new(&origin, error, Some(server), record), additions)?;
+                }
+            }
+            if self.can_resume() {
+                part.records.segments().for_each(|segment| self.input_hash.write(&segment));
+            }
+            self.progress.records += part.records.len() as u64;
+            self.reject_unreadable(additions)?;
+        }
+        Ok(())
+    }
+
+    fn reject_unreadable(&mut self, additions: &mut Additions<'_>) -> Result<(), Error> {
+        while let Some(text) = self.ledger.take_unreadable(self.progress.records) {
+            self.reject(Reject::new(&text.origin, text.error, None, &text.text), additions)?;
+            self.progress.unreadable += 1;
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, reject: Reject, additions: &mut Additions<'_>) -> Result<(), Error> {
+        if let Some(limit) = self.max_rejects.filter(|&limit| self.progress.rejected >= limit) {
+            let Reject { input, line, error, .. } = reject;
+            return Err(Error::TooManyRejects { limit, input, line, error });
+        }
+        serde_json::to_writer(&mut additions.rejects, &reject)
+            .map_err(|error| Error::Internal(error.to_string()))?;
+        additions.rejects.push(b'\n');
+        self.progress.rejected += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! What a run did: the JSON of `--report`, and the summary for people.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chunkrelay_actors::{ServerStatus, Status};
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use crate::batch::Counts;
+
+/// Records are counted over the whole job; chunks, seconds and servers over this run of it.
+#[derive(Serialize)]
+pub(super) struct Report {
+    pub status: &'static str,
+    pub error: Option<String>,
+    records_read: u64,
+    records_done: u64,
+    records_rejected: u64,
+    records_pending: u64,
+    records_written: u64,
+    records_resumed: u64,
+    chunks: u64,
+    failovers: u64,
+    copies: u64,
+    seconds: f64,
+    rejects_file: Option<String>,
+    servers: Vec<ServerReport>,
+}
+
+#[derive(Serialize)]
+struct ServerReport {
+    number: usize,
+    url: String,
+    state: &'static str,
+    chunks: u64,
+    records_in: u64,
+    records_out: u64,
+    failures: u64,
+    failovers: u64,
+    seconds: f64,
+    last_error: Option<String>,
+}
+
+impl From<ServerStatus> for ServerReport {
+    fn from(server: ServerStatus) -> Self {
+        Self {
+            number: server.number.get(),
+            url: server.name,
+            state: server.state.name(),
+            chunks: server.chunks,
+            records_in: server.records_in,
+            records_out: server.records_out,
+            failures: server.failures,
+            failovers: server.failovers,
+            seconds: server.busy.as_secs_f64(),
+            last_error: server.last_error,
+        }
+    }
+}
+
+impl Report {
+    pub fn new(
+        counts: Counts,
+        pool: Status,
+        took: Duration,
+        rejects: Option<PathBuf>,
+        error: Option<String>,
+    ) -> Self {
+        Self {
+            status: if error.is_some() { "stopped" } else { "finished" },
+            error,
+            records_read: counts.read,
+            records_done: counts.done,
+            records_rejected: counts.rejected,
+            records_pending: counts.pending(),
+            records_written: counts.written,
+            records_resumed: counts.resumed,
+            chunks: pool.chunks,
+            failovers: pool.failovers(),
+            copies: pool.copies,
+            seconds: took.as_secs_f64(),
+            rejects_file: rejects
+                .filter(|_| counts.rejected > 0)
+                .map(|path| path.display().to_string()),
+            servers: pool.servers.into_iter().map(ServerReport::from).collect(),
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        let mut text = format!(
+            "{} in {:.2} s: {} in, {} out, {} rejected; {}, {}\n",
+            self.status,
+            self.seconds,
+            counted(self.records_read, "record"),
+            HumanCount(self.records_written),
+            HumanCount(self.records_rejected),
+            counted(self.chunks, "chunk"),
+            counted(self.failovers, "failover"),
+        );
+        let width = self.servers.iter().map(|server| server.url.len()).max().unwrap_or(0);
+        let mut row = |number: &str,
+                       url: &str,
+                       state: &str,
+                       [chunks, sent, got, failovers, seconds]: [&str; 5]| {
+            let _ = writeln!(
+                text,
+                "{number:>3}  {url:width$}  {state:8} {chunks:>7} {sent:>11} {got:>11} {failovers:>9} {seconds:>8}"
+            );
+        };
+        row("", "server", "state", ["chunks", "records in", "records out", "failovers", "seconds"]);
+        for server in &self.servers {
+            let counts = [server.chunks, server.records_in, server.records_out, server.failovers];
+            let [chunks, sent, got, failovers] = counts.map(|count| HumanCount(count).to_string());
+            let seconds = format!("{:.2}", server.seconds);
+            row(
+                &server.number.to_string(),
+                &server.url,
+                server.state,
+                [&chunks, &sent, &got, &failovers, &seconds],
+            );
+        }
+        if let Some(file) = &self.rejects_file {
+            let _ = writeln!(text, "the rejects are in {file}; --replay runs them again");
+        }
+        text
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}

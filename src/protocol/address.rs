@@ -1,0 +1,82 @@
+//! A server's URL, with its credentials kept apart so that they are never printed.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+
+#[derive(Clone)]
+pub struct Address {
+    url: Url,
+    /// The user name and password that the URL came with.
+    pub(super) login: Option<(String, String)>,
+}
+
+impl Address {
+    /// The URL's own path if it has one, and otherwise `default`.
+    pub(super) fn url_or(&self, default: &str) -> Url {
+        let mut url = self.url.clone();
+        if url.path() == "/" {
+            url.set_path(default);
+        }
+        url
+    }
+
+    /// The same server at another path.
+    pub(super) fn at(&self, path: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(path);
+        url
+    }
+
+    pub(super) fn uses_tls(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.url.host_str().is_some_and(names_loopback)
+    }
+}
+
+/// Whether a host, as it is written in a URL, can only be this machine.
+pub fn names_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let parsed =
+            if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
+        let example = "write a server as http://HOST:PORT";
+        let mut url: Url = parsed.map_err(|error| format!("{error}; {example}"))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(format!("only http and https are spoken; {example}"));
+        }
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let login = (!url.username().is_empty() || url.password().is_some())
+            .then(|| (decode(url.username()), decode(url.password().unwrap_or_default())));
+        // These fail only for schemes that have no host.
+        let _ = (url.set_username(""), url.set_password(None));
+        Ok(Self { url, login })
+    }
+}
+
+/// Leaves out the query too, where keys are often put.
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = Some(self.url.path()).filter(|&path| path != "/").unwrap_or_default();
+        write!(formatter, "{}{path}", self.url.origin().ascii_serialization())
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}

@@ -1,0 +1,101 @@
+//! Cuts text into whole lines, without copying or parsing them.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use chunkrelay_actors::Records;
+
+use super::block::BlockBuilder;
+use super::{Block, MOST_RECORD_BYTES, Origin};
+
+/// Small enough to stay in the processor's cache between being read and being scanned.
+const BUFFER_BYTES: usize = 250 << 10;
+const LEAST_READ_BYTES: usize = 4 << 10;
+
+/// Gives a block for each read that completes a line, so a slow input is never held back.
+pub(super) struct Lines<R> {
+    source: R,
+    /// The start of a line, and then room to read into.
+    buffer: BytesMut,
+    filled: usize,
+    next: Origin,
+    has_ended: bool,
+}
+
+impl<R: Read> Lines<R> {
+    pub fn new(source: R, input: Arc<str>) -> Self {
+        let next = Origin { input, line: 1 };
+        Self { source, buffer: BytesMut::new(), filled: 0, next, has_ended: false }
+    }
+
+    /// The length of the whole lines now at the start of the buffer. It is 0 only at the end.
+    fn fill(&mut self) -> io::Result<usize> {
+        while !self.has_ended {
+            if self.buffer.len() - self.filled < LEAST_READ_BYTES {
+                self.renew_buffer()?;
+            }
+            let known = self.filled;
+            match self.source.read(&mut self.buffer[known..]) {
+                Ok(0) => self.has_ended = true,
+                Ok(read) => self.filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+            if let Some(newline) = memchr::memrchr(b'\n', &self.buffer[known..self.filled]) {
+                return Ok(known + newline + 1);
+            }
+        }
+        Ok(self.filled)
+    }
+
+    fn renew_buffer(&mut self) -> io::Result<()> {
+        if self.filled > MOST_RECORD_BYTES {
+            let (line, limit) = (self.next.line, MOST_RECORD_BYTES >> 20);
+            return Err(io::Error::other(format!(
+                "line {line} is longer than the limit of {limit} MiB; records must be one to a line"
+            )));
+        }
+        let size = (self.filled * 2).clamp(BUFFER_BYTES, MOST_RECORD_BYTES + BUFFER_BYTES);
+        let mut buffer = BytesMut::zeroed(size);
+        buffer[..self.filled].copy_from_slice(&self.buffer[..self.filled]);
+        self.buffer = buffer;
+        Ok(())
+    }
+}
+
+impl<R: Read> Iterator for Lines<R> {
+    type Item = io::Result<Block>;
+
+    fn next(&mut self) -> Option<io::Result<Block>> {
+        let length = match self.fill() {
+            Ok(0) => return None,
+            Ok(length) => length,
+            Err(error) => return Some(Err(error)),
+        };
+        self.filled -= length;
+        let records = Records::from_lines(self.buffer.split_to(length));
+        let origins = vec![(0, self.next.clone())];
+        self.next.line += records.len() as u64;
+        Some(Ok(Block { records, origins, unreadable: Vec::new() }))
+    }
+}
+
+/// Drops blank lines, carriage returns, and the byte-order marks of files that were joined.
+pub(super) fn tidy_json(block: Block) -> Block {
+    fn tidy(line: &[u8]) -> Option<&[u8]> {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        (!line.trim_ascii_start().is_empty()).then_some(line)
+    }
+    if block.records.iter().all(|line| tidy(line).is_some_and(|kept| kept.len() == line.len())) {
+        return block;
+    }
+    let mut tidied = BlockBuilder::default();
+    for (origin, line) in block.iter() {
+        if let Some(record) = tidy(line) {
+            tidied.push(&origin, record);
+        }
+    }
+    tidied.finish()
+}

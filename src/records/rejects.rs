@@ -1,0 +1,68 @@
+//! The rejects file: written by one run, and read back by another.
+
+use std::io;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use super::block::BlockBuilder;
+use super::{Block, Origin};
+
+/// One line of a rejects file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reject {
+    pub input: String,
+    pub line: u64,
+    pub error: String,
+    /// `None` if the record could not be read, and so was never sent.
+    pub server: Option<usize>,
+    pub record: String,
+    /// The exact bytes, when they are not UTF-8 and `record` can only come close.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    record_base64: Option<String>,
+}
+
+impl Reject {
+    pub fn new(origin: &Origin, error: String, server: Option<usize>, record: &[u8]) -> Self {
+        Self {
+            input: origin.input.to_string(),
+            line: origin.line,
+            error,
+            server,
+            record: String::from_utf8_lossy(record).into_owned(),
+            record_base64: str::from_utf8(record).is_err().then(|| BASE64_STANDARD.encode(record)),
+        }
+    }
+
+    /// A `record` that has been mended by hand outranks the bytes that it was made from.
+    fn bytes(&self) -> Vec<u8> {
+        let exact = self.record_base64.as_ref().and_then(|text| BASE64_STANDARD.decode(text).ok());
+        exact
+            .filter(|bytes| String::from_utf8_lossy(bytes) == self.record)
+            .unwrap_or_else(|| self.record.clone().into_bytes())
+    }
+}
+
+/// The records in a block of rejects, each with its first origin.
+pub(super) fn replay(rejects: &Block) -> io::Result<Block> {
+    let mut block = BlockBuilder::default();
+    for (place, line) in rejects.iter() {
+        let reject: Reject = serde_json::from_slice(line).map_err(|error| {
+            io::Error::other(format!(
+                "line {} is not a reject from an earlier run: {error}",
+                place.line
+            ))
+        })?;
+        let origin = Origin { input: reject.input.as_str().into(), line: reject.line };
+        let record = reject.bytes();
+        let was_never_a_record = reject.server.is_none()
+            && serde_json::from_slice::<serde::de::IgnoredAny>(&record).is_err();
+        if was_never_a_record || record.contains(&b'\n') {
+            block.push_unreadable(origin, record, reject.error);
+        } else {
+            block.push(&origin, &record);
+        }
+    }
+    Ok(block.finish())
+}

@@ -1,0 +1,184 @@
+//! Reads the settings file and the environment, and makes them the defaults of the flags.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use config::{Environment, FileFormat, Source, Value, ValueKind};
+
+const PREFIX: &str = "CHUNKRELAY_";
+/// Ways to say who does the work, and what is read. Choosing one hides its rivals in lower layers.
+const RIVALS: [&[&[&str]]; 2] =
+    [&[&["servers"], &["jq"], &["exec", "persistent", "ok_exit"]], &[&["inputs"], &["replay"]]];
+
+struct Setting {
+    /// Where the user wrote it, for errors.
+    place: String,
+    values: Vec<String>,
+}
+
+/// Settings by the id of their flag.
+type Layer = BTreeMap<String, Setting>;
+
+/// Keeps this program's settings, and its token above all, from a program that it starts.
+pub fn hide_variables(command: &mut std::process::Command) {
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with(PREFIX) {
+            command.env_remove(name);
+        }
+    }
+}
+
+/// `program`, with the defaults of the subcommand in `given` taken from the layers below the flags.
+pub fn with_defaults(program: Command, given: &ArgMatches) -> Result<Command, String> {
+    let Some((name, flags)) = given.subcommand() else { return Ok(program) };
+    let environment = from_environment(&program)?;
+    let in_environment = environment.get("config").and_then(|setting| setting.values.first());
+    let file =
+        flags.get_one::<PathBuf>("config").cloned().or_else(|| in_environment.map(PathBuf::from));
+    let mut settings = file.map_or(Ok(Layer::new()), |path| from_file(&program, &path))?;
+    hide_rivals(&mut settings, |id| environment.contains_key(id));
+    settings.extend(environment);
+    let is_given = |id: &str| {
+        flags.try_contains_id(id).is_ok()
+            && flags.value_source(id) == Some(ValueSource::CommandLine)
+    };
+    hide_rivals(&mut settings, is_given);
+    Ok(program.mut_subcommand(name, |command| {
+        command.mut_args(|flag| match settings.remove(flag.get_id().as_str()) {
+            Some(setting) => flag.default_values(setting.values.into_iter().map(OsString::from)),
+            None => flag,
+        })
+    }))
+}
+
+fn hide_rivals(lower: &mut Layer, is_set_above: impl Fn(&str) -> bool) {
+    for ways in RIVALS.iter().filter(|ways| ways.iter().any(|ids| is_set_above(ids[0]))) {
+        for id in ways.iter().filter(|ids| !is_set_above(ids[0])).copied().flatten() {
+            lower.remove(*id);
+        }
+    }
+}
+
+fn from_file(program: &Command, path: &Path) -> Result<Layer, String> {
+    let name = path.display();
+    let read = || -> io::Result<String> {
+        let mut text = String::new();
+        encoding_rs_io::DecodeReaderBytes::new(File::open(path)?).read_to_string(&mut text)?;
+        Ok(text)
+    };
+    let text = read().map_err(|error| format!("cannot read the settings in {name}: {error}"))?;
+    let table = config::File::from_str(&text, FileFormat::Toml).collect().map_err(|error| {
+        // The middle lines quote the file, which may hold a token.
+        let error = error.to_string();
+        let lines: Vec<_> = error.lines().filter(|line| !line.contains(" |")).collect();
+        format!("{name} is not valid: {}", lines.join(": "))
+    })?;
+    let setting = |(key, value): (String, Value)| {
+        let place = format!("`{key}` in {name}");
+        let flag = find_flag(program, &key, &place)?;
+        let values =
+            words(value).ok_or_else(|| format!("{place} must be a value or a list of them"))?;
+        checked(flag, Setting { place, values })
+    };
+    table.into_iter().map(setting).collect()
+}
+
+fn words(value: Value) -> Option<Vec<String>> {
+    match value.kind {
+        ValueKind::Array(items) => items.into_iter().map(|item| item.into_string().ok()).collect(),
+        _ => Some(vec![value.into_string().ok()?]),
+    }
+}
+
+fn from_environment(program: &Command) -> Result<Layer, String> {
+    let variables =
+        Environment::with_prefix(PREFIX.trim_end_matches('_')).ignore_empty(true).collect();
+    let (mut layer, mut numbered) = (Layer::new(), BTreeMap::new());
+    for (key, value) in variables.map_err(|error| error.to_string())? {
+        let (place, text) = (format!("{PREFIX}{}", key.to_uppercase()), value.to_string());
+        let number = key.strip_prefix("server_").and_then(|number| number.parse::<u64>().ok());
+        if is_from_kubernetes(&key) {
+            continue;
+        }
+        let flag = find_flag(program, if number.is_some() { "servers" } else { &key }, &place)?;
+        let values = match flag.get_action() {
+            _ if flag.get_id() == "servers" && number.is_none() => text
+                .split([',', ' ', '\n'])
+                .filter(|url| !url.is_empty())
+                .map(String::from)
+                .collect(),
+            ArgAction::Append => text.lines().map(String::from).collect(),
+            _ => vec![text],
+        };
+        let (id, setting) = checked(flag, Setting { place, values })?;
+        match number {
+            Some(number) => numbered.entry(number).or_insert_with(Vec::new).extend(setting.values),
+            None => drop(layer.insert(id, setting)),
+        }
+    }
+    if !numbered.is_empty() {
+        let setting = Setting {
+            place: format!("{PREFIX}SERVER_1"),
+            values: numbered.into_values().flatten().collect(),
+        };
+        if let Some(list) = layer.insert("servers".into(), setting) {
+            return Err(format!("set {} or {PREFIX}SERVER_1, _2 and so on, not both", list.place));
+        }
+    }
+    Ok(layer)
+}
+
+/// A Service whose name starts with ours puts variables such as `CHUNKRELAY_PORT` in every pod.
+fn is_from_kubernetes(key: &str) -> bool {
+    key.split('_').any(|word| matches!(word, "port" | "service"))
+}
+
+/// One file or environment may serve several commands, so any command's flag is a known key.
+fn find_flag<'a>(program: &'a Command, key: &str, place: &str) -> Result<&'a Arg, String> {
+    let flags = || {
+        program
+            .get_subcommands()
+            .flat_map(Command::get_arguments)
+            .filter(|flag| !flag.is_hide_set())
+    };
+    let dashed = key.replace('_', "-");
+    let is_named = |flag: &&Arg| flag.get_id() == key || flag.get_long() == Some(&dashed);
+    flags().find(is_named).ok_or_else(|| {
+        let closeness = |flag: &Arg| strsim::jaro(key, flag.get_id().as_str());
+        let closest = flags()
+            .filter(|flag| closeness(flag) > 0.75)
+            .max_by(|a, b| closeness(a).total_cmp(&closeness(b)));
+        match closest {
+            Some(flag) => format!("{place} is not a setting; did you mean `{}`?", flag.get_id()),
+            None => format!("{place} is not a setting; they are named as the flags in --help are"),
+        }
+    })
+}
+
+/// Tries the values on their flag now, while it is known where they came from.
+fn checked(flag: &Arg, mut setting: Setting) -> Result<(String, Setting), String> {
+    let Setting { place, values } = &mut setting;
+    if !matches!(flag.get_action(), ArgAction::Append) && values.len() != 1 {
+        return Err(format!("{place} takes one value, not a list"));
+    }
+    for value in values {
+        if matches!(flag.get_action(), ArgAction::SetTrue) {
+            let truth = Value::from(value.as_str()).into_bool();
+            *value = truth.map_err(|_| format!("{place} must be true or false"))?.to_string();
+            continue;
+        }
+        let alone = Command::new("").arg(flag.clone().long("value").short(None).index(None));
+        alone.try_get_matches_from(["", &format!("--value={value}")]).map_err(|error| {
+            let error = error.to_string();
+            let why = error.split("\n\n").next().unwrap_or_default();
+            let why = why.split_once(">'").or(why.split_once("...'")).map_or(why, |(_, why)| why);
+            format!("{place} is not valid: {}", why.trim_start_matches([':', ' ', '\n']))
+        })?;
+    }
+    Ok((flag.get_id().to_string(), setting))
+}

@@ -1,0 +1,16 @@
+//! Settings: flags over `CHUNKRELAY_*` variables over a file.
+//!
+//! Each setting is declared once, as a flag. The file and the environment only change that flag's
+//! default, so all three are parsed, checked and documented by the same code.
+
+mod layers;
+mod pool;
+mod servers;
+mod values;
+mod work;
+
+pub use layers::{hide_variables, with_defaults};
+pub use pool::PoolSettings;
+pub use servers::ServerSettings;
+pub use values::secret;
+pub use work::FilterSettings;

@@ -1,0 +1,65 @@
+//! How the values of settings are spelled.
+
+use std::ffi::OsStr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+
+/// `90s`, `10m` or `1h30m`. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed.ok_or_else(|| "write a time as in 500ms, 30s, 10m or 2h".into())
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
+}
+
+pub fn memory(text: &str) -> Result<usize, String> {
+    let bytes =
+        text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    bytes
+        .filter(|&bytes| bytes >= 1 << 20)
+        .ok_or_else(|| "write a size of at least 1MiB, as in 96MiB or 2GB".into())
+}
+
+/// Requests per second, as the time between two.
+pub fn request_interval(text: &str) -> Result<Duration, String> {
+    let interval =
+        text.trim().parse().ok().and_then(|rate: f64| Duration::try_from_secs_f64(1.0 / rate).ok());
+    interval.ok_or_else(|| "write requests per second as a number above 0, as in 10 or 0.5".into())
+}
+
+/// A parser for a value that may hold a password, which its errors therefore do not repeat.
+pub fn secret<T>() -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = String> + Clone + Send + Sync + 'static,
+{
+    Unquoted(std::marker::PhantomData)
+}
+
+#[derive(Clone)]
+struct Unquoted<T>(std::marker::PhantomData<T>);
+
+impl<T: FromStr<Err = String> + Clone + Send + Sync + 'static> TypedValueParser for Unquoted<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<T, clap::Error> {
+        value.to_string_lossy().parse().map_err(|why| {
+            let flag = flag.map(ToString::to_string).unwrap_or_default();
+            command
+                .clone()
+                .error(ErrorKind::ValueValidation, format!("invalid value for '{flag}': {why}"))
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! The examples in `configs/` and in the docs work as written.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::{Folder, Running, wait_until};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+#[test]
+fn the_demo_cleans_up_the_catalogue() {
+    let folder = Folder::new();
+    let ended = Running::start(folder.command("run -c configs/demo.toml").current_dir(ROOT))
+        .wait()
+        .exits(0);
+    let first = r#"{"sku":"KT-1042","title":"Steel kettle 1.7 l","price":34.9,"in_stock":true,"tags":["kitchen","steel"]}"#;
+    assert_eq!((ended.stdout.lines().next(), ended.stdout.lines().count()), (Some(first), 10));
+}
+
+#[test]
+fn every_settings_file_loads() {
+    let files = std::fs::read_dir(Path::new(ROOT).join("configs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files: Vec<_> =
+        files.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
+    assert!(files.len() >= 2);
+    for file in files {
+        Folder::new()
+            .run(&format!(
+                "run -c '{}' /dev/null -o /dev/null --report /dev/null --jq .",
+                file.display()
+            ))
+            .exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn the_python_worker_in_the_docs_works() {
+    let page = std::fs::read_to_string(Path::new(ROOT).join("docs/worker-protocol.md")).unwrap();
+    let code = page.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    let port = crate::storm::unused_port();
+    let _worker = Running::start(
+        Command::new("python3").args(["-c", &code.replace("7401", &port.to_string())]),
+    );
+    wait_until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let ended = Folder::with_input("{\"title\":\"a\"}\n{\"id\":2}\n")
+        .run(&format!("run in --server 127.0.0.1:{port}"));
+    assert_eq!(ended.exits(3).stdout, "{\"title\": \"A\"}\n");
+}
