@@ -66,7 +66,7 @@ impl Schedule {
     fn resend(&mut self, key: ChunkKey, claims: &mut Claims) {
         let Some(chunk) = self.chunks.get(&key) else { return };
         let (from, not_before, alone) = (chunk.next_server, chunk.not_before, chunk.runs_alone);
-        let Some(server) = self.first_to_take_work(from) else { return };
+        let Some(server) = self.first_to_take_work(from, chunk.evidence.is_some()) else { return };
         let insists_until = chunk.insists_until;
         let awaits_proof = chunk
             .evidence
@@ -84,13 +84,18 @@ impl Schedule {
         }
     }
 
-    fn first_to_take_work(&self, from: ServerNumber) -> Option<ServerNumber> {
-        self.servers.round_from(from).find(|&number| {
-            let server = &self.servers[number];
-            // With no record known to be good, a doubted server cannot be cleared soon.
+    fn first_to_take_work(&self, from: ServerNumber, needs_proof: bool) -> Option<ServerNumber> {
+        let round = self.servers.round_from(from).map(|number| &self.servers[number]);
+        // With no record known to be good, a doubted server cannot be cleared soon.
+        let mut takers = round.filter(|server| {
             server.takes_work(self.now)
                 && (self.controls.has_known_good() || !self.needs_control(server))
-        })
+        });
+        let first = takers.next()?;
+        // Nor is one that refuses everything likely to finish the work that would vouch for it.
+        let better = (needs_proof && first.idle_refusals > 0)
+            .then(|| takers.find(|server| server.idle_refusals == 0));
+        Some(better.flatten().unwrap_or(first).number)
     }
 
     fn cut_to_fit(&mut self, key: ChunkKey, server: ServerNumber) {

@@ -1,7 +1,8 @@
 //! When a record has failed often enough, and fairly enough, to be rejected.
 //!
-//! A failure counts only if the server was *vouched for*: it finished other work that was sent
-//! after the record last failed. So an outage, however long, gives at most one count.
+//! A failure counts only if the record has failed that way before, and the server was *vouched
+//! for*: it finished other work that was sent after the record last failed. So one outage, however
+//! long, gives no count.
 
 use super::AttemptId;
 use crate::{FailureKind, ServerNumber};
@@ -46,6 +47,7 @@ impl FaultRate {
 pub(super) struct Evidence {
     /// The latest attempt, of any chunk, that had been sent when the record last failed.
     failed_as_of: AttemptId,
+    kinds_seen: Vec<FailureKind>,
     counts: u32,
     /// Those of the counts that chance cannot explain.
     firm_counts: u32,
@@ -86,7 +88,9 @@ impl Evidence {
     pub fn weigh(&mut self, testimony: &Testimony, rate: &FaultRate) -> Verdict {
         self.failed_as_of = testimony.latest_attempt;
         let was_a_repeat = std::mem::take(&mut self.repeats_at_once);
-        if !testimony.was_vouched_for {
+        let is_the_same_again = self.kinds_seen.contains(&testimony.kind);
+        self.kinds_seen.extend((!is_the_same_again).then_some(testimony.kind));
+        if !(testimony.was_vouched_for && is_the_same_again) {
             return Verdict::TryNextServer;
         }
         self.counts += 1;

@@ -141,7 +141,8 @@ impl Schedule {
     /// Weighs one more failure of a single record.
     fn judge(&mut self, mut chunk: Chunk, attempt: &Attempt, failure: Failure) {
         let server = attempt.server;
-        let has_company = self.servers.iter().any(|other| {
+        let company = self.servers.round_from(chunk.next_server).find(|&other| {
+            let other = &self.servers[other];
             other.number != server && other.is_in_service() && other.state != ServerState::Silent
         });
         let testimony = Testimony {
@@ -149,7 +150,7 @@ impl Schedule {
             kind: failure.kind,
             was_vouched_for: attempt.was_vouched_for
                 && self.had_a_fair_try(&chunk, attempt, failure.kind),
-            is_only_server: !has_company,
+            is_only_server: company.is_none(),
             latest_attempt: self.latest_attempt,
         };
         match chunk.evidence.get_or_insert_default().weigh(&testimony, &self.fault_rate) {
@@ -168,7 +169,12 @@ impl Schedule {
                 chunk.insists_until = self.after(RESTART_WAIT);
             }
             Verdict::TryNextServer => {}
-            Verdict::AwaitSecondWitness => self.back_off(&mut chunk),
+            Verdict::AwaitSecondWitness => {
+                self.back_off(&mut chunk);
+                // Another record may keep that server as long as this one kept this.
+                chunk.next_server = company.unwrap_or(chunk.next_server);
+                chunk.insists_until = self.after(RESTART_WAIT + (self.now - attempt.sent_at));
+            }
         }
         chunk.resend_cause = Some((server, failure));
         self.enqueue(chunk);

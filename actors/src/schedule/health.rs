@@ -47,6 +47,10 @@ impl Schedule {
             server.failures_in_a_row += 1;
             server.idle_refusals = 0;
         }
+        if failure.kind == FailureKind::TimedOut {
+            // The chunk may hang again, so it must not be what the server is next judged by.
+            server.doubt();
+        }
         let state = server.state;
         if state == ServerState::Silent && failure.kind != FailureKind::TimedOut {
             self.set_state(number, ServerState::Up, "");

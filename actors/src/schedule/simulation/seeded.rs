@@ -126,15 +126,16 @@ fn judge_ending(setup: &Setup, outcome: &Outcome) -> Result<(), String> {
             .iter()
             .any(|(_, what)| *what == Trouble::Failing(FailureKind::Misconfigured))
     };
-    let only_hangs =
-        (0..setup.records).all(|index| setup.unusual.get(&index) == Some(&Nature::Hanging));
+    let is_unsound =
+        |index| setup.unusual.get(&index).is_some_and(|&nature| nature != Nature::Heavy);
+    let nothing_can_succeed = (0..setup.records).all(is_unsound);
     match &outcome.ending {
         Ok(()) => Ok(()),
         Err(PoolError::NothingSucceeds { .. }) if outcome.seen.successes == 0 => Ok(()),
         Err(PoolError::Misconfigured { .. }) if setup.servers.iter().all(was_misconfigured) => {
             Ok(())
         }
-        Err(PoolError::Outage { .. }) if only_hangs => Ok(()),
+        Err(PoolError::Outage { .. }) if nothing_can_succeed => Ok(()),
         Err(error) => Err(format!("it stopped: {error}")),
     }
 }
