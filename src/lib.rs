@@ -24,6 +24,7 @@ mod protocol;
 mod records;
 mod relay;
 mod settings;
+mod variables;
 mod worker;
 
 pub use bytes::Bytes;

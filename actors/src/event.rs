@@ -13,6 +13,7 @@ pub(crate) struct ChunkLabel {
     pub number: u64,
     pub first: u64,
     pub records: usize,
+    pub is_fragment: bool,
 }
 
 impl fmt::Display for ChunkLabel {
@@ -146,14 +147,16 @@ impl Event {
 }
 
 fn log_server_change(server: usize, from: ServerState, to: ServerState, reason: &str) {
-    use ServerState::{Benched, Down, Trial, Up};
+    use ServerState::{Benched, Down, Silent, Trial, Up};
     let (event, state) = ("server", to.name());
     match (from, to) {
         // A failed trial is the same trouble going on, and would repeat every few seconds.
         (Trial | Down | Benched, Down | Benched) => {
             debug!(event, server, state, "server {server} is still {state}: {reason}");
         }
-        (_, Down | Benched) => warn!(event, server, state, "server {server} is {state}: {reason}"),
+        (_, Down | Benched) | (Up, Silent) => {
+            warn!(event, server, state, "server {server} is {state}: {reason}")
+        }
         (Trial | Down | Benched, Up) => info!(event, server, state, "server {server} is back"),
         _ => debug!(event, server, state, "server {server} is {state}"),
     }
@@ -161,12 +164,14 @@ fn log_server_change(server: usize, from: ServerState, to: ServerState, reason: 
 
 fn log_resend(label: ChunkLabel, server: usize, failure: &Failure, next_server: usize) {
     let (chunk, cause, error) = (label.number, failure.kind.class(), failure.message.as_str());
-    let event = if server == next_server { "retry" } else { "failover" };
-    let story = format!(
-        "{label} failed on server {server} ({cause}: {error}); next is server {next_server}"
-    );
-    // Busy servers and refused records are routine, and can come by the thousand.
-    if matches!(failure.kind, FailureKind::Busy { .. } | FailureKind::BadData) {
+    let (event, next) = match next_server == server {
+        true => ("retry", "trying there again".to_owned()),
+        false => ("failover", format!("next is server {next_server}")),
+    };
+    let story = format!("{label} failed on server {server} ({cause}: {error}); {next}");
+    // Busy servers and the search for bad records are routine, and can come by the thousand.
+    let is_search = label.is_fragment && failure.kind == FailureKind::Fault;
+    if is_search || matches!(failure.kind, FailureKind::Busy { .. } | FailureKind::BadData) {
         debug!(event, chunk, server, cause, error, next_server, "{story}");
     } else {
         warn!(event, chunk, server, cause, error, next_server, "{story}");

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::ServerNumber;
 use crate::event::Event;
+use crate::{FailureKind, ServerNumber};
 
 /// Whether a server gets work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,16 +25,16 @@ pub enum ServerState {
 }
 
 impl ServerState {
-    /// The state in a word or two, as logs and reports give it.
+    /// The state in a word, as logs and reports give it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Starting => "starting",
             Self::Up => "up",
-            Self::Checking => "being checked",
+            Self::Checking => "checking",
             Self::Silent => "silent",
             Self::Down => "down",
             Self::Benched => "benched",
-            Self::Trial => "on trial",
+            Self::Trial => "trial",
         }
     }
 }
@@ -126,8 +126,9 @@ impl Status {
                 status.records_out += records_out as u64;
                 status.busy += took;
             }
-            Event::ChunkResent { server, next, .. } => {
-                self.server(server).failovers += u64::from(server != next);
+            Event::ChunkResent { server, next, failure, .. } => {
+                let is_failover = server != next && failure.kind != FailureKind::BadData;
+                self.server(server).failovers += u64::from(is_failover);
             }
             Event::ChunkCopied { .. } => self.copies += 1,
             Event::CopyWon { overtaken } => self.server(overtaken).failovers += 1,

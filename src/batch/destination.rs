@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
-use super::disk::{RealDisk, folder_of, open_to_append};
-use super::journal::{Journal, Sinks, beside};
+use super::disk::{RealDisk, beside, folder_of, open_to_append};
+use super::journal::{Journal, Sinks};
 use super::log::Log;
 use super::{Error, Plan};
 use crate::records::Format;
@@ -97,7 +97,9 @@ impl Destination {
             Output::Stream(records) => {
                 (Sinks { records, rejects, checkpoint, journal: None }, None)
             }
-            Output::File(journal, claim) => (journal.open(checkpoint, rejects)?, Some(claim)),
+            Output::File(journal, claim) => {
+                (journal.open(checkpoint, rejects.sparing_older())?, Some(claim))
+            }
         })
     }
 }

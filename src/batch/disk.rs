@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(super) trait Disk: Send + Sync {
@@ -95,6 +95,12 @@ impl DiskFile for File {
 
 pub(super) fn open_to_append(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
+}
+
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 pub(super) fn folder_of(path: &Path) -> &Path {

@@ -16,6 +16,7 @@ use crate::records::{self, Block, Format, Input, ReadError};
 
 /// The pool bounds records, but not the text that never reaches it.
 const MOST_NOTES_AHEAD: usize = 4096;
+const MOST_NOTES_WITH_TEXT: usize = 64;
 
 /// What the writer must know of the input. A block's note is sent before its records are.
 pub(super) enum Note {
@@ -95,7 +96,11 @@ impl Feeder {
                 };
                 self.tally.add_read(records.len() + entry.unreadable_count());
                 // Unreadable text travels in the notes, so fewer may be ahead of a note that has some.
-                let places = if entry.unreadable_count() > 0 { MOST_NOTES_AHEAD - 64 } else { 1 };
+                let places = if entry.unreadable_count() > 0 {
+                    MOST_NOTES_AHEAD - MOST_NOTES_WITH_TEXT
+                } else {
+                    1
+                };
                 let Some(place) =
                     block_on(notes.reserve_many(places)).ok().and_then(|mut all| all.next())
                 else {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Error;
 use super::checkpoint::{Checkpoint, Progress};
-use super::disk::{Disk, DiskFile};
+use super::disk::{Disk, DiskFile, beside};
 use super::log::Log;
 
 #[cfg(test)]
@@ -35,12 +35,6 @@ pub(super) struct Commit {
     journal: Journal,
     checkpoint: Checkpoint,
     files: Vec<(PathBuf, Arc<dyn DiskFile>)>,
-}
-
-pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }
 
 impl Journal {
@@ -127,6 +121,7 @@ impl Sinks {
         disk.rename(&self.records.path, output)
             .and_then(|()| disk.sync_folder_of(output))
             .map_err(Error::writing(output))?;
+        self.rejects.remove_older()?;
         journal.remove_checkpoint()
     }
 }

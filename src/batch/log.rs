@@ -9,8 +9,9 @@ use twox_hash::XxHash3_64;
 
 use super::Error;
 use super::checkpoint::Extent;
-use super::disk::{Disk, DiskFile};
+use super::disk::{Disk, DiskFile, beside};
 
+const OLDER: &str = ".older";
 const COPY_BYTES: usize = 256 << 10;
 /// Pages are handed back in steps of this size. Writing into those is much quicker than into new
 /// ones, and a large output does not push everything else out of the cache.
@@ -22,6 +23,7 @@ pub(super) struct Log {
     disk: Option<Arc<dyn Disk>>,
     /// A file is opened late, so that a run with no rejects leaves no rejects file.
     file: Option<Arc<dyn DiskFile>>,
+    spares_older: bool,
     bytes: u64,
     hasher: Box<XxHash3_64>,
 }
@@ -29,12 +31,40 @@ pub(super) struct Log {
 impl Log {
     pub fn stream(name: impl Into<PathBuf>, stream: std::fs::File) -> Self {
         let file = Some(Arc::new(stream) as Arc<dyn DiskFile>);
-        Self { path: name.into(), disk: None, file, bytes: 0, hasher: Box::default() }
+        Self {
+            path: name.into(),
+            disk: None,
+            file,
+            spares_older: false,
+            bytes: 0,
+            hasher: Box::default(),
+        }
     }
 
     /// Whatever the file holds is dropped at the first write, unless [`Self::keep`] finds it good.
     pub fn file(path: PathBuf, disk: Arc<dyn Disk>) -> Self {
-        Self { path, disk: Some(disk), file: None, bytes: 0, hasher: Box::default() }
+        Self {
+            path,
+            disk: Some(disk),
+            file: None,
+            spares_older: false,
+            bytes: 0,
+            hasher: Box::default(),
+        }
+    }
+
+    /// Until this run has finished, what the file holds now still belongs to the older output.
+    pub fn sparing_older(self) -> Self {
+        Self { spares_older: true, ..self }
+    }
+
+    pub fn remove_older(&self) -> Result<(), Error> {
+        let older = beside(&self.path, OLDER);
+        self.disk
+            .as_ref()
+            .map_or(Ok(false), |disk| disk.remove(&older))
+            .map(drop)
+            .map_err(Error::writing(&older))
     }
 
     pub fn is_file(&self) -> bool {
@@ -84,6 +114,9 @@ impl Log {
     /// The file, cut back to what counts.
     pub fn open(&mut self) -> Result<Arc<dyn DiskFile>, Error> {
         if let (None, Some(disk)) = (&self.file, &self.disk) {
+            if self.bytes == 0 && self.spares_older {
+                spare_older(disk.as_ref(), &self.path).map_err(Error::writing(&self.path))?;
+            }
             let opened =
                 disk.open(&self.path).and_then(|file| file.truncate(self.bytes).map(|()| file));
             self.file = Some(opened.map_err(Error::writing(&self.path))?);
@@ -140,6 +173,15 @@ impl Log {
         while let read @ 1.. = start.read(&mut buffer).map_err(refuse)? {
             take(self, &buffer[..read])?;
         }
+        Ok(())
+    }
+}
+
+fn spare_older(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+    let older = beside(path, OLDER);
+    if disk.read(path)?.is_some() && disk.read(&older)?.is_none() {
+        disk.rename(path, &older)
+    } else {
         Ok(())
     }
 }

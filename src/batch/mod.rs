@@ -26,7 +26,7 @@ use self::destination::Destination;
 use self::feeder::Feeder;
 pub use self::tally::{Counts, Tally};
 use self::writer::Writer;
-use crate::records::{Format, Input, ReadError};
+use crate::records::{Format, Input, Origin, ReadError};
 
 /// What a run is to do.
 pub struct Plan {
@@ -53,8 +53,8 @@ pub enum Error {
     Read(#[from] ReadError),
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
-    #[error(transparent)]
-    Pool(#[from] PoolError),
+    #[error("{cause}")]
+    Pool { cause: PoolError, at: Option<Origin> },
     #[error(
         "more than --max-rejects {limit} records fail; the next is line {line} of {input}: {error}"
     )]

@@ -18,6 +18,9 @@ use super::syncer::Syncer;
 use super::{Error, Tally};
 use crate::records::{ReadError, Reject};
 
+/// The first few show what is going on. The file has the rest.
+const LOGGED_REJECTS: u64 = 5;
+
 pub(super) struct Writer {
     sinks: Sinks,
     _claim: Option<Claim>,
@@ -98,9 +101,15 @@ impl Writer {
             let mut parts = Vec::new();
             tokio::select! {
                 note = notes.recv(), if needs_a_note => self.take(note)?,
-                next = results.next(), if has_results => match next? {
-                    Some(next) => parts = next,
-                    None => has_results = false,
+                next = results.next(), if has_results => match next {
+                    Ok(Some(next)) => parts = next,
+                    Ok(None) => has_results = false,
+                    Err(cause) => {
+                        if let (true, Ok(note)) = (needs_a_note, notes.try_recv()) {
+                            self.take(Some(note))?;
+                        }
+                        return Err(Error::Pool { cause, at: self.ledger.origin_of(self.progress.records) });
+                    }
                 },
                 else => self.take(None)?,
             }
@@ -187,6 +196,15 @@ impl Writer {
         if let Some(limit) = self.max_rejects.filter(|&limit| self.progress.rejected >= limit) {
             let Reject { input, line, error, .. } = reject;
             return Err(Error::TooManyRejects { limit, input, line, error });
+        }
+        if self.progress.rejected < LOGGED_REJECTS && self.sinks.rejects.is_file() {
+            let Reject { input, line, error, .. } = &reject;
+            tracing::warn!(
+                event = "rejected",
+                input,
+                line,
+                "line {line} of {input} is rejected: {error}"
+            );
         }
         serde_json::to_writer(&mut additions.rejects, &reject)
             .map_err(|error| Error::Internal(error.to_string()))?;

@@ -1,5 +1,6 @@
 //! The command line: turns settings into calls, and results into words and exit codes.
 
+mod advice;
 mod logging;
 mod ping;
 mod progress;

@@ -116,11 +116,11 @@ impl Screen {
         let width = servers.iter().map(|server| server.name.len()).max().unwrap_or(0);
         for (line, server) in self.server_lines.iter().zip(servers) {
             let ServerStatus { number, name, state, in_flight, .. } = server;
-            let trouble =
-                server.last_error.filter(|_| state != ServerState::Up).unwrap_or_default();
+            let trouble = server.last_error.filter(|_| state != ServerState::Up);
+            let detail = trouble.unwrap_or_else(|| format!("{in_flight} in flight"));
             let (state, records) = (state.name(), HumanCount(server.records_in).to_string());
             line.set_message(format!(
-                "{number:>3}  {name:width$}  {state:8} {in_flight:>3} in flight {records:>11} done  {trouble}"
+                "{number:>3}  {name:width$}  {state:8} {records:>11} done  {detail}"
             ));
         }
     }

@@ -106,10 +106,10 @@ impl Report {
                        [chunks, sent, got, failovers, seconds]: [&str; 5]| {
             let _ = writeln!(
                 text,
-                "{number:>3}  {url:width$}  {state:8} {chunks:>7} {sent:>11} {got:>11} {failovers:>9} {seconds:>8}"
+                "{number:>2} {url:width$} {state:8} {chunks:>7} {sent:>10} {got:>10} {failovers:>9} {seconds:>7}"
             );
         };
-        row("", "server", "state", ["chunks", "records in", "records out", "failovers", "seconds"]);
+        row("", "server", "state", ["chunks", "in", "out", "failovers", "seconds"]);
         for server in &self.servers {
             let counts = [server.chunks, server.records_in, server.records_out, server.failovers];
             let [chunks, sent, got, failovers] = counts.map(|count| HumanCount(count).to_string());

@@ -8,8 +8,9 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use chunkrelay_actors::{Pool, PoolError};
+use chunkrelay_actors::Pool;
 
+use super::advice::{advice, cause_of};
 use super::progress::Progress;
 use super::report::Report;
 use super::{Abort, Exit, General, logging, signals};
@@ -49,7 +50,7 @@ pub(super) struct Arguments {
     #[arg(long)]
     one_to_one: bool,
 
-    /// Where rejected records go [default: OUTPUT.rejects.jsonl, or standard error]
+    /// The file for rejected records, which a clean run removes [default: OUTPUT.rejects.jsonl, or standard error]
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
 
@@ -112,18 +113,23 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     drop(progress);
     pool.shut_down();
     drop(local_workers);
-    if matches!(&ending, Err(batch::Error::Write { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe && !can_resume)
-    {
+    let is_pipe_closed = !can_resume
+        && matches!(&ending, Err(batch::Error::Write { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe);
+    let counts = tally.counts();
+    let error = ending.as_ref().err().map(cause_of);
+    let report = Report::new(counts, pool.status(), started.elapsed(), rejects, error);
+    arguments.store(&report)?;
+    if is_pipe_closed {
         return Ok(Exit::Done);
     }
-    let counts = tally.counts();
-    let error = ending.err().map(|error| explain(&error, can_resume && counts.settled() > 0));
-    let report = Report::new(counts, pool.status(), started.elapsed(), rejects, error);
-    arguments.publish(&report)?;
-    match report.error {
-        Some(message) => Err(Abort { exit: Exit::Stopped, message }),
-        None if counts.rejected > 0 => Ok(Exit::Rejects),
-        None => Ok(Exit::Done),
+    arguments.show(&report)?;
+    match ending {
+        Err(error) => {
+            let lines = [cause_of(&error)].into_iter().chain(advice(&error, counts, can_resume));
+            Err(Abort { exit: Exit::Stopped, message: lines.collect::<Vec<_>>().join("\n") })
+        }
+        Ok(()) if counts.rejected > 0 => Ok(Exit::Rejects),
+        Ok(()) => Ok(Exit::Done),
     }
 }
 
@@ -138,31 +144,6 @@ fn drain_when_told(running: Arc<OnceLock<Pool>>) -> impl FnOnce() {
             thread::sleep(LAST_WRITE_TIME);
         }
         signals::stop_at_once()
-    }
-}
-
-fn explain(error: &batch::Error, has_saved_work: bool) -> String {
-    let cause = match error {
-        batch::Error::Pool(PoolError::ShutDown) => "stopped by a signal".to_owned(),
-        batch::Error::Pool(PoolError::Outage { .. }) => {
-            format!("{error}\n--wait sets how long to wait")
-        }
-        batch::Error::Pool(PoolError::Misconfigured { .. }) => {
-            format!(
-                "{error}\ncheck the URL, the token and the headers; --classify moves a status to another class"
-            )
-        }
-        batch::Error::Pool(PoolError::NothingSucceeds { .. }) => {
-            format!(
-                "{error}\nif the records really are at fault, --max-rejects N rejects up to N of them"
-            )
-        }
-        _ => error.to_string(),
-    };
-    if has_saved_work {
-        format!("{cause}\nthe work so far is kept, and the same command carries on")
-    } else {
-        cause
     }
 }
 
@@ -200,9 +181,11 @@ impl Arguments {
         if inputs.iter().any(Input::is_standard) && io::stdin().is_terminal() {
             tracing::info!("reading records from the keyboard; Ctrl-D ends them");
         }
-        let mut processing = BTreeMap::from([("--format", format!("{:?}", self.format))]);
+        let mut processing = BTreeMap::from([("--format", self.format.name())]);
         processing.extend(self.one_to_one.then(|| ("--one-to-one", String::new())));
-        processing.extend(filter.map(|filter| ("--exec or --jq", filter.to_flags().join("\0"))));
+        processing
+            .extend(self.rejects.as_ref().map(|path| ("--rejects", path.display().to_string())));
+        processing.extend(filter.map(|filter| ("--exec or --jq", filter.identity())));
         Ok(Plan {
             inputs,
             format,
@@ -220,6 +203,9 @@ impl Arguments {
         protocol.framing =
             Framing { plain_lines: self.format == Format::Lines, one_to_one: self.one_to_one };
         protocol.rules.clone_from(&self.pool.classify);
+        if filter.is_some_and(Filter::is_bare_grep) {
+            protocol.rules.push("--ok-exit 1=misconfigured".parse()?);
+        }
         let count = self.workers.map_or_else(worker::cores, usize::from);
         let slots = self.pool.concurrency.map_or(1, usize::from);
         let local_workers =
@@ -231,17 +217,22 @@ impl Arguments {
             protocol.headers.clear();
         }
         let mut config = self.pool.config();
-        config.guard_setup = self.max_rejects.is_none();
+        // Records that are replayed have all failed before, so it is no surprise if they all do again.
+        config.guard_setup = self.max_rejects.is_none() && self.replay.is_none();
         Ok((Pool::start(protocol.endpoints(&addresses)?, config)?, local_workers))
     }
 
-    fn publish(&self, report: &Report) -> io::Result<()> {
+    fn show(&self, report: &Report) -> io::Result<()> {
         let log = &self.general.logging;
         if self.json || (log.log_format == logging::Format::Json && !log.quiet) {
             logging::print(&(serde_json::to_string(report)? + "\n"));
         } else if !log.quiet {
             logging::print(&report.summary());
         }
+        Ok(())
+    }
+
+    fn store(&self, report: &Report) -> io::Result<()> {
         let Some(path) = &self.report else { return Ok(()) };
         std::fs::write(path, serde_json::to_string_pretty(report)? + "\n").map_err(|error| {
             io::Error::other(format!("cannot write the report to {}: {error}", path.display()))

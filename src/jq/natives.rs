@@ -1,5 +1,7 @@
 //! The built-ins that jaq has only for its own value type, and `delpaths` as jq does it.
 
+use std::ffi::OsString;
+
 use jaq_all::jaq_core::native::{self, bome, unary, v};
 use jaq_all::jaq_core::path::Opt;
 use jaq_all::jaq_core::{Error, RunPtr, ValR, ValT};
@@ -10,7 +12,8 @@ use super::{Data, Json, Value};
 pub(super) type Native = native::Filter<RunPtr<Data>>;
 
 pub(super) fn all() -> impl Iterator<Item = Native> {
-    let all: [Native; 10] = [
+    let all: [Native; 11] = [
+        ("env", v(0), |_| bome(environment())),
         ("nan", v(0), |_| bome(Ok(f64::NAN.into()))),
         ("infinite", v(0), |_| bome(Ok(f64::INFINITY.into()))),
         ("length", v(0), |(_, value)| bome(length(value))),
@@ -25,6 +28,12 @@ pub(super) fn all() -> impl Iterator<Item = Native> {
         ("delpaths", v(1), |call| unary(call, delete_paths)),
     ];
     all.into_iter()
+}
+
+fn environment() -> ValR<Value> {
+    let text = |text: OsString| Value::from(text.to_string_lossy().into_owned());
+    let variables = std::env::vars_os().filter(|(name, _)| !crate::variables::is_ours(name));
+    Value::from_map(variables.map(|(name, value)| (text(name), text(value))))
 }
 
 fn length(value: Value) -> ValR<Value> {

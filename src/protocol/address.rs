@@ -31,6 +31,21 @@ impl Address {
         url
     }
 
+    /// The password and the query's values, as a server might quote them back.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
+        let as_sent = self
+            .url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter_map(|pair| pair.split('=').next_back());
+        let decoded = self.url.query_pairs().map(|(_, value)| value.into_owned());
+        as_sent
+            .map(String::from)
+            .chain(decoded)
+            .chain(self.login.clone().map(|(_, password)| password))
+    }
+
     pub(super) fn uses_tls(&self) -> bool {
         self.url.scheme() == "https"
     }

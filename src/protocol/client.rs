@@ -63,13 +63,12 @@ impl Clients {
         };
         let values =
             headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
-        let password = address.login.as_ref().map(|(_, password)| password.as_str());
-        let secrets = values.chain(password).filter(|secret| secret.len() >= LEAST_SECRET_CHARS);
+        let secrets = values.map(String::from).chain(address.secrets());
         Ok(Client {
             keeping: build(usize::MAX)?,
             fresh: build(0)?,
             kept: AtomicUsize::new(0),
-            secrets: secrets.map(String::from).collect(),
+            secrets: secrets.filter(|secret| secret.len() >= LEAST_SECRET_CHARS).collect(),
             rules: protocol.rules.clone(),
         })
     }

@@ -50,7 +50,7 @@ impl Server {
         if response.status() == StatusCode::ACCEPTED {
             response = job::result_of(&self.client, response).await?;
         }
-        if !matches!(response.status().as_u16(), 200 | 201 | 204) {
+        if response.status() != StatusCode::OK {
             return Err(self.client.refusal(response).await);
         }
         let body = read_body(response).await?;

@@ -29,6 +29,15 @@ pub enum Format {
     Rejects,
 }
 
+impl Format {
+    /// As `--format` spells it.
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self)
+            .map(|value| value.get_name().into())
+            .unwrap_or_default()
+    }
+}
+
 /// An input that cannot be read any further.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {input}: {cause}")]

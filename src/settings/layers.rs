@@ -10,7 +10,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use config::{Environment, FileFormat, Source, Value, ValueKind};
 
-const PREFIX: &str = "CHUNKRELAY_";
+use crate::variables::PREFIX;
+
 /// Ways to say who does the work, and what is read. Choosing one hides its rivals in lower layers.
 const RIVALS: [&[&[&str]]; 2] =
     [&[&["servers"], &["jq"], &["exec", "persistent", "ok_exit"]], &[&["inputs"], &["replay"]]];
@@ -23,15 +24,6 @@ struct Setting {
 
 /// Settings by the id of their flag.
 type Layer = BTreeMap<String, Setting>;
-
-/// Keeps this program's settings, and its token above all, from a program that it starts.
-pub fn hide_variables(command: &mut std::process::Command) {
-    for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with(PREFIX) {
-            command.env_remove(name);
-        }
-    }
-}
 
 /// `program`, with the defaults of the subcommand in `given` taken from the layers below the flags.
 pub fn with_defaults(program: Command, given: &ArgMatches) -> Result<Command, String> {
@@ -58,8 +50,11 @@ pub fn with_defaults(program: Command, given: &ArgMatches) -> Result<Command, St
 
 fn hide_rivals(lower: &mut Layer, is_set_above: impl Fn(&str) -> bool) {
     for ways in RIVALS.iter().filter(|ways| ways.iter().any(|ids| is_set_above(ids[0]))) {
-        for id in ways.iter().filter(|ids| !is_set_above(ids[0])).copied().flatten() {
-            lower.remove(*id);
+        for ids in *ways {
+            // A command that is replaced takes its own options with it.
+            if !is_set_above(ids[0]) || lower.contains_key(ids[0]) {
+                lower.retain(|id, _| !ids.contains(&id.as_str()));
+            }
         }
     }
 }
@@ -85,7 +80,16 @@ fn from_file(program: &Command, path: &Path) -> Result<Layer, String> {
             words(value).ok_or_else(|| format!("{place} must be a value or a list of them"))?;
         checked(flag, Setting { place, values })
     };
-    table.into_iter().map(setting).collect()
+    let mut layer = Layer::new();
+    table.into_iter().try_for_each(|entry| add(&mut layer, setting(entry)?))?;
+    Ok(layer)
+}
+
+fn add(layer: &mut Layer, (id, setting): (String, Setting)) -> Result<(), String> {
+    let place = setting.place.clone();
+    layer.insert(id, setting).map_or(Ok(()), |other| {
+        Err(format!("{place} and {} are the same setting; keep one", other.place))
+    })
 }
 
 fn words(value: Value) -> Option<Vec<String>> {
@@ -101,7 +105,9 @@ fn from_environment(program: &Command) -> Result<Layer, String> {
     let (mut layer, mut numbered) = (Layer::new(), BTreeMap::new());
     for (key, value) in variables.map_err(|error| error.to_string())? {
         let (place, text) = (format!("{PREFIX}{}", key.to_uppercase()), value.to_string());
-        let number = key.strip_prefix("server_").and_then(|number| number.parse::<u64>().ok());
+        let number = key
+            .strip_prefix("server")
+            .and_then(|rest| rest.trim_start_matches('_').parse::<u64>().ok());
         if is_from_kubernetes(&key) {
             continue;
         }
@@ -118,7 +124,7 @@ fn from_environment(program: &Command) -> Result<Layer, String> {
         let (id, setting) = checked(flag, Setting { place, values })?;
         match number {
             Some(number) => numbered.entry(number).or_insert_with(Vec::new).extend(setting.values),
-            None => drop(layer.insert(id, setting)),
+            None => add(&mut layer, (id, setting))?,
         }
     }
     if !numbered.is_empty() {
@@ -126,9 +132,7 @@ fn from_environment(program: &Command) -> Result<Layer, String> {
             place: format!("{PREFIX}SERVER_1"),
             values: numbered.into_values().flatten().collect(),
         };
-        if let Some(list) = layer.insert("servers".into(), setting) {
-            return Err(format!("set {} or {PREFIX}SERVER_1, _2 and so on, not both", list.place));
-        }
+        add(&mut layer, ("servers".into(), setting))?;
     }
     Ok(layer)
 }
@@ -177,7 +181,7 @@ fn checked(flag: &Arg, mut setting: Setting) -> Result<(String, Setting), String
             let error = error.to_string();
             let why = error.split("\n\n").next().unwrap_or_default();
             let why = why.split_once(">'").or(why.split_once("...'")).map_or(why, |(_, why)| why);
-            format!("{place} is not valid: {}", why.trim_start_matches([':', ' ', '\n']))
+            format!("{place} is not valid: {}", why.trim_matches([':', ' ', '\n', '[', ']']))
         })?;
     }
     Ok((flag.get_id().to_string(), setting))

@@ -9,7 +9,7 @@ mod servers;
 mod values;
 mod work;
 
-pub use layers::{hide_variables, with_defaults};
+pub use layers::with_defaults;
 pub use pool::PoolSettings;
 pub use servers::ServerSettings;
 pub use values::secret;

@@ -42,6 +42,24 @@ impl Filter {
         }
     }
 
+    /// What a resumed run must have the same. Checkpoints hold its hash, so it must never change.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Exec { command, .. } | Self::Persistent { command } => format!("exec {command}"),
+            Self::Jq(code) => format!("jq {code}"),
+        }
+    }
+
+    /// Whether it fails whenever a chunk happens to have no match.
+    pub fn is_bare_grep(&self) -> bool {
+        let Self::Exec { command, ok_exits } = self else { return false };
+        let program = command.rsplit(" | ").next().and_then(|last| last.split_whitespace().next());
+        let goes_on = ["&&", "||", ";", "\n"].iter().any(|joint| command.contains(joint));
+        ok_exits.is_empty()
+            && !goes_on
+            && matches!(program, Some("grep" | "egrep" | "fgrep" | "rg"))
+    }
+
     /// A process is kept alive because it is costly, so there is one unless the user asks for more.
     pub(super) fn usual_slots(&self) -> Option<usize> {
         matches!(self, Self::Persistent { .. }).then_some(1)

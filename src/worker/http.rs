@@ -16,6 +16,7 @@ use super::guard::Guard;
 use super::{Processor, WorkError, WorkerBuilder};
 use crate::protocol::MOST_BODY_BYTES;
 
+const MOST_WAITING_CHUNKS: usize = 16;
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// How long a stopping worker waits for the chunks that it has.
 const DRAIN_TIME: Duration = Duration::from_secs(20);
@@ -29,6 +30,8 @@ pub struct Worker {
 struct Service {
     guard: Guard,
     slots: Arc<Semaphore>,
+    /// Bounds the chunks in memory. The rest stay in their senders' hands.
+    intake: Semaphore,
     is_stopping: AtomicBool,
     processor: Arc<dyn Processor>,
 }
@@ -59,6 +62,7 @@ impl Worker {
         let service = web::Data::new(Service {
             guard,
             slots: Arc::new(Semaphore::new(slots)),
+            intake: Semaphore::new(slots + MOST_WAITING_CHUNKS),
             is_stopping: AtomicBool::new(false),
             processor,
         });
@@ -127,6 +131,7 @@ impl Service {
 
     async fn work(&self, request: &HttpRequest, body: web::Payload) -> Result<Vec<u8>, WorkError> {
         self.admit(request)?;
+        let _room = self.intake.acquire().await?;
         let too_large = |_| {
             let message = format!("a chunk is limited to {} MiB", MOST_BODY_BYTES >> 20);
             WorkError::new(StatusCode::PAYLOAD_TOO_LARGE, message)

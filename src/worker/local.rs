@@ -14,7 +14,7 @@ use rustix::process::Signal;
 
 use super::Filter;
 use super::tether::Tether;
-use crate::settings;
+use crate::variables;
 
 const RESTART_PAUSE: Duration = Duration::from_millis(50);
 const EXIT_TIME: Duration = Duration::from_secs(2);
@@ -74,7 +74,7 @@ impl Drop for LocalWorkers {
 impl Fleet {
     fn spawn(&self, listener: &TcpListener) -> io::Result<Child> {
         let mut command = Command::new(std::env::current_exe()?);
-        settings::hide_variables(&mut command);
+        variables::hide_from(&mut command);
         command.args(["worker", "--local"]).args(&self.flags).env("CHUNKRELAY_TOKEN", &self.token);
         command
             .stdin(OwnedFd::from(listener.try_clone()?))

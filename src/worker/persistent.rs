@@ -1,14 +1,17 @@
 //! Keeps a shell command alive between chunks, for filters that are slow to start.
 //!
-//! Only the count of lines ties its output to its input, so a process that has lost count, or that
-//! was left in the middle of a chunk, is never used again.
+//! Only the count of lines ties its output to its input. So a process that was left in the middle of
+//! a chunk is never used again, and a filter that has once written too much is never trusted again.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use actix_web::http::StatusCode;
 use bytes::Bytes;
 use futures_util::future::{LocalBoxFuture, join_all};
+use rustix::io::ioctl_fionread;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::time::timeout;
@@ -21,6 +24,8 @@ use crate::protocol::MOST_BODY_BYTES;
 const FLUSH_HINT_AFTER: Duration = Duration::from_secs(5);
 /// How long to listen for a stray line after a process's first chunk.
 const STRAY_LINE_WAIT: [Duration; 2] = [Duration::from_millis(30), Duration::from_secs(2)];
+/// An idle filter reads at once, so this is quicker than the timer's shortest sleep.
+const QUICK_READ: Duration = Duration::from_micros(200);
 const EXIT_TIME: Duration = Duration::from_secs(1);
 const READ_BYTES: usize = 64 << 10;
 const EXTRA_LINES: &str = "the filter wrote more lines than it read; with --persistent it must \
@@ -29,7 +34,6 @@ const EXTRA_LINES: &str = "the filter wrote more lines than it read; with --pers
 pub(super) struct Persistent {
     command: String,
     idle: Mutex<Vec<Process>>,
-    /// A stray line came after its chunk was answered, so no answer of this filter can be trusted.
     has_lost_count: AtomicBool,
 }
 
@@ -41,6 +45,12 @@ struct Process {
     _tether: Tether,
 }
 
+enum Trouble {
+    OutputEnded,
+    ExtraLines,
+    TooLarge,
+}
+
 impl Persistent {
     pub fn new(command: &str) -> Self {
         Self { command: command.into(), idle: Mutex::default(), has_lost_count: false.into() }
@@ -50,24 +60,28 @@ impl Persistent {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn take_process(&self) -> Result<Process, WorkError> {
-        let mut idle = self.idle().pop();
-        if idle.as_ref().is_some_and(Process::has_unread_output) {
-            self.has_lost_count.store(true, Relaxed);
-        }
-        if self.has_lost_count.load(Relaxed) {
-            return Err(WorkError::fault(EXTRA_LINES));
-        }
-        idle.take_if(|process| !matches!(process.shell.child.try_wait(), Ok(None)));
-        idle.map_or_else(|| Process::start(&self.command), Ok)
-    }
-
     async fn run(&self, chunk: Bytes, _slot: Slot) -> Result<Vec<u8>, WorkError> {
-        let mut process = self.take_process()?;
-        let reply = process.exchange(&chunk).await?;
-        process.shell.log_stderr();
-        self.idle().push(process);
-        Ok(reply)
+        // A status that stops the run, rather than have it look for a bad record.
+        let untrusted = || WorkError::new(StatusCode::NOT_IMPLEMENTED, EXTRA_LINES);
+        if self.has_lost_count.load(Relaxed) {
+            return Err(untrusted());
+        }
+        let mut idle = self.idle().pop();
+        idle.take_if(|process| !matches!(process.shell.child.try_wait(), Ok(None)));
+        let mut process = idle.map_or_else(|| Process::start(&self.command), Ok)?;
+        match process.answer(&chunk).await {
+            Ok(reply) => {
+                process.shell.log_stderr();
+                self.idle().push(process);
+                Ok(reply)
+            }
+            Err(Trouble::OutputEnded) => Err(process.early_end().await),
+            Err(Trouble::TooLarge) => Err(WorkError::memory("the filter's output is too large")),
+            Err(Trouble::ExtraLines) => {
+                self.has_lost_count.store(true, Relaxed);
+                Err(untrusted())
+            }
+        }
     }
 }
 
@@ -78,32 +92,73 @@ impl Process {
         Ok(Self { shell, stdin, stdout, has_answered: false, _tether: tether })
     }
 
-    fn has_unread_output(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.stdout).is_ok_and(|bytes| bytes > 0)
-    }
-
-    async fn exchange(&mut self, chunk: &[u8]) -> Result<Vec<u8>, WorkError> {
-        let (wanted, started) = (count_lines(chunk), Instant::now());
-        let write = async {
-            // If it has stopped reading, its output ends too, and that is reported.
-            let _ = self.stdin.write_all(chunk).await;
-            Ok(())
-        };
-        let read = read_lines(&mut self.stdout, wanted, self.has_answered);
-        let reply = match tokio::try_join!(write, read) {
-            Ok(((), reply)) => reply,
-            Err(None) => return Err(self.early_end().await),
-            Err(Some(error)) => return Err(error),
-        };
+    /// A stray line makes the count come out while the filter is still at work. So the last record is
+    /// held back until the filter asks for it, by which time it has written all that came before.
+    async fn answer(&mut self, chunk: &[u8]) -> Result<Vec<u8>, Trouble> {
+        let (started, mut reply) = (Instant::now(), Vec::new());
+        let last_start =
+            memchr::memrchr(b'\n', &chunk[..chunk.len() - 1]).map_or(0, |newline| newline + 1);
+        let (most, last) = chunk.split_at(last_start);
+        let (bait, rest) = last.split_at(usize::from(last.len() > 1));
+        self.exchange(most, &mut reply).await?;
+        self.exchange(bait, &mut reply).await?;
+        self.wait_until_read(&mut reply).await?;
+        self.exchange(rest, &mut reply).await?;
         if !std::mem::replace(&mut self.has_answered, true) {
-            // A banner on standard output would shift every result by a line from here on.
+            // In a pipeline, a banner from a later stage can come after the first has read everything.
             let [least, most] = STRAY_LINE_WAIT;
-            let wait = started.elapsed().mul_f64(2.0 / wanted as f64).clamp(least, most);
+            let wait =
+                started.elapsed().mul_f64(2.0 / count_lines(chunk) as f64).clamp(least, most);
             if let Ok(Ok(_stray)) = timeout(wait, self.stdout.read_u8()).await {
-                return Err(WorkError::fault(EXTRA_LINES));
+                return Err(Trouble::ExtraLines);
             }
         }
-        if self.has_unread_output() { Err(WorkError::fault(EXTRA_LINES)) } else { Ok(reply) }
+        if holds_bytes(&self.stdout) || !reply.ends_with(b"\n") {
+            Err(Trouble::ExtraLines)
+        } else {
+            Ok(reply)
+        }
+    }
+
+    /// Writes `text`, and reads a line for each that it completes.
+    async fn exchange(&mut self, text: &[u8], reply: &mut Vec<u8>) -> Result<(), Trouble> {
+        let write = async {
+            // If it has stopped reading, its output ends too, and that is reported.
+            let _ = self.stdin.write_all(text).await;
+            Ok(())
+        };
+        tokio::try_join!(
+            write,
+            read_lines(&mut self.stdout, count_lines(text), reply, self.has_answered)
+        )
+        .map(drop)
+    }
+
+    async fn wait_until_read(&mut self, reply: &mut Vec<u8>) -> Result<(), Trouble> {
+        let started = Instant::now();
+        loop {
+            let is_read = !holds_bytes(&self.stdin);
+            self.demand_no_line(reply).await?;
+            if is_read {
+                return Ok(());
+            } else if started.elapsed() < QUICK_READ {
+                std::thread::yield_now();
+            } else if timeout(Duration::from_millis(1), self.shell.child.wait()).await.is_ok() {
+                return Err(Trouble::OutputEnded);
+            }
+        }
+    }
+
+    /// A filter that works byte by byte may have begun its next line.
+    async fn demand_no_line(&mut self, reply: &mut Vec<u8>) -> Result<(), Trouble> {
+        while holds_bytes(&self.stdout) {
+            let known = reply.len();
+            self.stdout.read_buf(reply).await.map_err(|_| Trouble::OutputEnded)?;
+            if count_lines(&reply[known..]) > 0 || reply.len() > MOST_BODY_BYTES {
+                return Err(Trouble::ExtraLines);
+            }
+        }
+        Ok(())
     }
 
     async fn early_end(&mut self) -> WorkError {
@@ -120,38 +175,38 @@ impl Process {
     }
 }
 
+fn holds_bytes(pipe: impl AsFd) -> bool {
+    ioctl_fionread(pipe).is_ok_and(|bytes| bytes > 0)
+}
+
 fn count_lines(text: &[u8]) -> usize {
     memchr::memchr_iter(b'\n', text).count()
 }
 
-/// The error is `None` if the output ended first.
 async fn read_lines(
     stdout: &mut ChildStdout,
     wanted: usize,
+    reply: &mut Vec<u8>,
     has_answered: bool,
-) -> Result<Vec<u8>, Option<WorkError>> {
-    let (mut reply, mut lines) = (Vec::new(), 0);
-    let mut may_hint = !has_answered;
+) -> Result<(), Trouble> {
+    let (mut lines, mut may_hint) = (0, !has_answered);
     while lines < wanted {
         let known = reply.len();
         reply.reserve(READ_BYTES);
-        match timeout(FLUSH_HINT_AFTER, stdout.read_buf(&mut reply)).await {
-            Ok(Ok(0) | Err(_)) => return Err(None),
+        match timeout(FLUSH_HINT_AFTER, stdout.read_buf(reply)).await {
+            Ok(Ok(0) | Err(_)) => return Err(Trouble::OutputEnded),
             Ok(Ok(_)) => lines += count_lines(&reply[known..]),
             Err(_) if std::mem::take(&mut may_hint) => tracing::warn!(
-                "the filter has answered {lines} of {wanted} lines and is silent; unless it is still \
-                 starting, it must write one line for each that it reads, and flush each"
+                "the filter owes a line and is silent; unless it is still starting, it must write \
+                 one line for each that it reads, and flush each"
             ),
             Err(_) => {}
         }
         if reply.len() > MOST_BODY_BYTES {
-            return Err(Some(WorkError::memory("the filter's output is too large")));
+            return Err(Trouble::TooLarge);
         }
     }
-    if lines > wanted || !reply.ends_with(b"\n") {
-        return Err(Some(WorkError::fault(EXTRA_LINES)));
-    }
-    Ok(reply)
+    if lines == wanted { Ok(()) } else { Err(Trouble::ExtraLines) }
 }
 
 impl Processor for Persistent {

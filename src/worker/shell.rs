@@ -35,7 +35,7 @@ impl Shell {
         let mut command = Command::new("/bin/sh");
         command.arg("-c").arg(script).envs(environment.iter().copied());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        crate::settings::hide_variables(&mut command);
+        crate::variables::hide_from(&mut command);
         tether.tie(&mut command);
         let mut child = tokio::process::Command::from(command).spawn()?;
         let (Some(stdin), Some(stdout), Some(errors)) =

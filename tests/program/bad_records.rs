@@ -52,6 +52,29 @@ fn rejects_are_replayed_to_a_new_output_and_a_clean_run_removes_them() {
 }
 
 #[test]
+fn the_rejects_of_an_output_are_kept_until_that_output_is_replaced() {
+    let folder = Folder::with_input("1\n\"a\"\n\"b\"\n");
+    folder.run("run in -o out --jq '. + 1'").exits(3);
+    let rejects = folder.read("out.rejects.jsonl");
+    folder.run("run in -o out --jq '. + 2' --max-rejects 1").exits(1).says("higher limit");
+    assert_eq!(folder.read("out.rejects.jsonl.older"), rejects);
+    folder.run("run in -o out --jq '. + 2'").exits(3);
+    assert_eq!(folder.names(), ["in", "out", "out.rejects.jsonl"]);
+    folder.run("run --replay out.rejects.jsonl -o again --jq '. + 2'").exits(3);
+}
+
+#[test]
+fn a_server_that_remembers_a_failure_under_its_key_gets_no_record_rejected() {
+    let server = Mock::new(|request| {
+        let key = &request.headers["idempotency-key"];
+        if key.ends_with("-7-7") { Answer::new(500, "once, long ago") } else { request.echo() }
+    });
+    let ended = Folder::with_input(records(20))
+        .run(&format!("run in --chunk-records 1 --server {}", server.url));
+    assert_eq!(ended.exits(0).stdout, records(20));
+}
+
+#[test]
 fn with_no_output_file_rejects_go_to_standard_error_or_where_they_are_told() {
     let folder = Folder::with_input("1\n{oops\n3\n");
     let ended = folder.run("run in --jq . -q").exits(3);

@@ -27,7 +27,10 @@ fn a_filter_that_is_killed_counts_as_out_of_memory() {
 #[test]
 fn grep_needs_ok_exit_and_the_error_says_so() {
     let folder = Folder::with_input("apple\n\nberry\n");
-    folder.run("run in --format lines --exec 'grep cherry'").exits(1).says("--ok-exit 1");
+    folder
+        .run("run in --format lines --chunk-records 2 --exec 'grep apple'")
+        .exits(1)
+        .says("--ok-exit 1");
     let ended =
         folder.run("run in --format lines --chunk-records 1 --exec 'grep berry' --ok-exit 1");
     assert_eq!(ended.exits(0).stdout, "berry\n");
@@ -67,9 +70,12 @@ fn a_persistent_filter_that_dies_is_started_again() {
 #[test]
 fn a_persistent_filter_that_loses_count_gives_no_shifted_results() {
     let folder = Folder::with_input(records(50));
-    let ended =
-        folder.run("run in --format lines --workers 1 --persistent --exec 'echo loading; cat'");
-    assert_eq!(ended.exits(1).says("more lines than it read").stdout, "");
+    let slow_with_a_stray_line = r#"while read -r line; do sleep 0.005; echo "$line"; case $line in *:23*) echo 0;; esac; done"#;
+    for filter in ["echo 0; cat", slow_with_a_stray_line] {
+        let ended =
+            folder.run(&format!("run in --chunk-records 10 --persistent --exec '{filter}'"));
+        assert!(records(20).starts_with(&ended.exits(1).says("more lines than it read").stdout));
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ fn filters_give_what_jq_gives() {
     let folder = Folder::with_input(record);
     for (filter, expected) in [
         (".", record),
+        (r#"env | has("PATH"), has("CHUNKRELAY_TOKEN")"#, "true\nfalse"),
         (
             "del(.z, .name, .no.such, .tags[0, -1]) | .meta.by[1] = 1",
             r#"{"id":12345678901234567890123,"tags":[],"n":6,"meta":{"by":[null,1]}}"#,

@@ -51,6 +51,15 @@ fn a_200_that_is_not_what_was_asked_for_is_a_fault() {
 }
 
 #[test]
+fn a_success_with_no_content_does_not_drop_the_chunk() {
+    run_clean(
+        &Mock::new(|request| if request.nth == 1 { Answer::new(204, "") } else { request.echo() })
+            .url,
+        "",
+    );
+}
+
+#[test]
 fn a_missing_last_newline_is_supplied() {
     run_clean(&Mock::new(|request| Answer::new(200, request.body.trim_end())).url, "");
 }
@@ -135,14 +144,14 @@ fn a_redirect_or_a_job_on_another_origin_is_never_followed() {
 #[test]
 fn credentials_go_to_their_own_server_and_stay_out_of_every_file_and_log() {
     let script = |request: &Request| match request.body.contains(":7}") {
-        true => Answer::new(400, &format!("{:?}", request.headers)),
+        true => Answer::new(400, &format!("{} {:?}", request.path, request.headers)),
         false => request.echo().after_ms(5),
     };
     let (first, second) = (Mock::new(script), Mock::new(script));
     let folder = Folder::with_input(records(40));
     let login = first.url.replace("//", "//ann:secret%40one@");
     let line = format!(
-        "run in -o out -v --report report --chunk-records 2 --header 'X-Key: secret-two' --server {login} {}",
+        "run in -o out -v --report report --chunk-records 2 --header 'X-Key: secret-two' --server {login} {}/in?key=secret%204",
         second.url
     );
     let ended = Running::start(folder.command(&line).env("CHUNKRELAY_TOKEN", "secret-three"))

@@ -83,6 +83,18 @@ fn a_resumed_run_with_only_a_bad_record_left_rejects_it() {
 }
 
 #[test]
+fn a_resumed_run_is_not_stuck_on_servers_that_refuse_what_worked_before() {
+    let folder =
+        Folder::with_input(format!("\"fine\"\n{}{}", "\"bad\"\n".repeat(10), records(100)));
+    folder.run(&format!("{} --max-rejects 0", line(&steady()))).exits(1);
+    let stricter = Mock::new(|request| {
+        if request.body.contains("\"\n") { Answer::new(422, "no") } else { request.echo() }
+    });
+    folder.run(&line(&stricter)).exits(3);
+    assert_eq!(folder.read("out"), format!("\"fine\"\n{}", records(100)));
+}
+
+#[test]
 fn the_first_signal_saves_all_that_was_sent_and_exits_1() {
     for signal in [Signal::INT, Signal::TERM] {
         let (server, folder) = (steady(), Folder::with_input(records(2000)));

@@ -89,7 +89,7 @@ fn the_report_and_the_summary_give_totals_and_each_server() {
     ended
         .exits(0)
         .says("1,000 records in, 600 out, 0 rejected; 10 chunks, 0 failovers")
-        .says("records out");
+        .says("failovers seconds");
     let report = folder.json("report");
     let totals = ["records_read", "records_rejected", "records_written", "chunks", "failovers"];
     assert_eq!(totals.map(|key| report[key].as_u64().unwrap()), [1000, 0, 600, 10, 0]);

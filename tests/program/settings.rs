@@ -34,6 +34,12 @@ fn choosing_who_works_hides_the_other_ways_in_lower_layers() {
 }
 
 #[test]
+fn a_new_command_does_not_inherit_the_options_of_the_one_in_the_file() {
+    let line = "run in -c settings.toml --exec 'grep 2' --ok-exit 1";
+    assert_eq!(run("exec = 'cat'\npersistent = true", &[], line).exits(0).stdout, "");
+}
+
+#[test]
 fn numbered_variables_list_servers_in_numeric_order() {
     let live = Mock::echo();
     let names: Vec<_> = (1..=12)
@@ -53,6 +59,7 @@ fn a_mistake_is_named_with_its_place() {
         .says("`chunk_record` in settings.toml")
         .says("`chunk_records`");
     run("timeout = 'soon'", &[], line).exits(2).says("`timeout` in settings.toml").says("10m");
+    run("server = 'a'\nservers = ['b']", &[], line).exits(2).says("same setting");
     run("workers = [1, 2]", &[], line).exits(2).says("one value");
     run("\njq = ", &[], line).exits(2).says("line 2");
     run("", &[("CHUNKRELAY_TIMEOT", "1s")], line)

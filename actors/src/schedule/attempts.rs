@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::chunk::{Chunk, ChunkKey};
+use super::evidence::Evidence;
 use super::timings::Load;
 use super::tuner::Sample;
 use super::{AttemptId, Moment, Order, Schedule, silence};
@@ -40,10 +41,12 @@ impl Schedule {
             self.report(Event::ChunkResent { chunk, server: failed_on, failure, next: server });
         }
         let last = key.first + chunk.records.len() as u64;
-        let request = Request {
-            key: format!("{}-{}-{last}", self.lanes.name(key.lane), key.first + 1),
-            records: chunk.records.clone(),
-        };
+        let mut name = format!("{}-{}-{last}", self.lanes.name(key.lane), key.first + 1);
+        if chunk.evidence.as_ref().is_some_and(Evidence::is_being_confirmed) {
+            // A server that remembers its answer to a key would repeat one failure for ever.
+            name += &format!("-again-{}", self.latest_attempt.0);
+        }
+        let request = Request { key: name, records: chunk.records.clone() };
         let attempt = Attempt {
             timeout: self.timeout_of(&chunk),
             is_exclusive: chunk.runs_alone,
@@ -162,7 +165,10 @@ impl Schedule {
                     self.chunk_finished(chunk, attempt, reply);
                 }
             }
-            Purpose::Control(record) => self.learn_from(record, &reply),
+            Purpose::Control(record) => {
+                self.lanes.measure(record, &reply);
+                self.control_succeeded(record);
+            }
             Purpose::Overtaken => {
                 self.servers[attempt.server]
                     .timings
@@ -174,7 +180,8 @@ impl Schedule {
     fn chunk_finished(&mut self, chunk: Chunk, attempt: &Attempt, reply: Reply) {
         let took = self.now - attempt.sent_at;
         self.measure(&chunk, attempt, took);
-        self.learn_from(&chunk.records, &reply);
+        self.controls.learn(&chunk.records);
+        self.lanes.measure(&chunk.records, &reply);
         self.clear_records(&chunk, attempt.server);
         for &loser in &chunk.live {
             self.overtake(loser, attempt.id);
@@ -186,11 +193,6 @@ impl Schedule {
             took,
         });
         self.settle(chunk, Ok(reply));
-    }
-
-    fn learn_from(&mut self, records: &Records, reply: &Reply) {
-        self.controls.learn(records);
-        self.lanes.measure(records, reply);
     }
 
     fn measure(&mut self, chunk: &Chunk, attempt: &Attempt, took: Duration) {

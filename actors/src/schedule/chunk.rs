@@ -92,7 +92,12 @@ impl Chunk {
     }
 
     pub fn label(&self) -> ChunkLabel {
-        ChunkLabel { number: self.number, first: self.key.first, records: self.records.len() }
+        ChunkLabel {
+            number: self.number,
+            first: self.key.first,
+            records: self.records.len(),
+            is_fragment: self.is_fragment,
+        }
     }
 
     pub fn setbacks_of(&self, kind: FailureKind) -> impl Iterator<Item = &Setback> {

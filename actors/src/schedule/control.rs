@@ -18,9 +18,19 @@ const SLOW_SAMPLES: u32 = 8;
 const SLOW_SAMPLING: Duration = Duration::from_secs(5);
 /// Spreads the samples over two seconds, in case the servers are still warming up.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(30);
+/// A few records in an input that is still open may all be bad, with sound ones to come.
+const FEW_RECORDS: usize = 8;
+const SAMPLING_A_FEW: Duration = Duration::from_secs(30);
+const IDLE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+/// When this many new records in a row fault while the known-good one passes, and that many have
+/// yet to be tried alone, it may be passing from a cache.
+const FAULTS_TO_DISTRUST: u32 = 4;
+const RECORDS_TO_DISTRUST: usize = 100;
 
 #[derive(Debug, Default)]
 pub(super) struct Controls {
+    /// Records that have faulted alone since any new one succeeded.
+    pub new_faulting_records: u32,
     known_good: Option<Records>,
     samples_sent: u32,
     samples_failed: u32,
@@ -61,11 +71,33 @@ impl Schedule {
                 && server.takes_work(self.now)
                 && server.has_room(0)
                 && self.may_send()
-                && let Some(record) = self.controls.known_good.clone().or_else(|| self.sample())
+                && let Some(record) = self.control_for(number)
             {
                 self.servers.next_in_turn = self.servers.after(number);
                 self.send_control(number, record);
             }
+        }
+    }
+
+    fn control_for(&mut self, server: ServerNumber) -> Option<Records> {
+        // The record may have stopped being good, so every other trial is of another.
+        let benchings = self.servers[server].benchings;
+        let wants_another =
+            !self.controls.has_known_good() || (benchings > 1 && benchings.is_multiple_of(2));
+        wants_another.then(|| self.sample()).flatten().or_else(|| self.controls.known_good.clone())
+    }
+
+    pub(super) fn control_succeeded(&mut self, record: &Records) {
+        let is_news =
+            !self.controls.known_good.as_ref().is_some_and(|known| known.iter().eq(record.iter()));
+        let untried = self.lanes.records_unsettled - self.chunks.len();
+        if is_news {
+            self.controls.learn(record);
+        } else if self.config.guard_setup
+            && self.controls.new_faulting_records >= FAULTS_TO_DISTRUST
+            && untried >= RECORDS_TO_DISTRUST
+        {
+            self.controls = Controls::default();
         }
     }
 
@@ -83,7 +115,12 @@ impl Schedule {
         let mut index = (place * self.lanes.records_unsettled as f64) as usize;
         self.controls.samples_sent += 1;
         self.controls.sampling_since.get_or_insert(self.now);
-        self.controls.next_sample_at = self.after(SAMPLE_INTERVAL);
+        let pause = if self.controls.samples_failed < SAMPLES {
+            SAMPLE_INTERVAL
+        } else {
+            IDLE_SAMPLE_INTERVAL
+        };
+        self.controls.next_sample_at = self.after(pause);
         for records in self.chunks.values().map(|chunk| &chunk.records).chain(self.lanes.uncut()) {
             match index.checked_sub(records.len()) {
                 Some(further) => index = further,
@@ -102,11 +139,12 @@ impl Schedule {
             self.fault_rate.excuse(usize::from(self.servers[server].benchings <= 1));
             return self.bench(server, &format!("it fails a record that worked before: {failure}"));
         }
+        let may_get_more = self.lanes.records_unsettled < FEW_RECORDS && self.lanes.any_is_open();
         let controls = &mut self.controls;
         controls.samples_failed += 1;
-        let is_slow =
-            controls.sampling_since.is_some_and(|since| self.now - since >= SLOW_SAMPLING);
-        if controls.samples_failed >= if is_slow { SLOW_SAMPLES } else { SAMPLES } {
+        let lasted = self.now - controls.sampling_since.unwrap_or(self.now);
+        let enough = if lasted >= SLOW_SAMPLING { SLOW_SAMPLES } else { SAMPLES };
+        if controls.samples_failed >= enough && (!may_get_more || lasted >= SAMPLING_A_FEW) {
             *controls = Controls { are_waived: !self.config.guard_setup, ..Controls::default() };
             if self.config.guard_setup {
                 self.give_up(&PoolError::NothingSucceeds { servers: self.servers.last_words() });

@@ -81,6 +81,11 @@ impl Evidence {
         success > self.failed_as_of
     }
 
+    /// Whether its failures have begun to count, so that further tries are only to confirm them.
+    pub fn is_being_confirmed(&self) -> bool {
+        self.counts > 0
+    }
+
     pub fn repeats_at_once(&self) -> bool {
         self.repeats_at_once
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::attempts::Attempt;
 use super::chunk::{Chunk, ChunkKey, Setback, Whole};
-use super::evidence::{Testimony, Verdict};
+use super::evidence::{Evidence, Testimony, Verdict};
 use super::{Schedule, delay};
 use crate::event::Event;
 use crate::{Failure, FailureKind, Rejection, ServerNumber, ServerState};
@@ -153,6 +153,9 @@ impl Schedule {
             is_only_server: company.is_none(),
             latest_attempt: self.latest_attempt,
         };
+        if chunk.evidence.is_none() && failure.kind == FailureKind::Fault {
+            self.controls.new_faulting_records += 1;
+        }
         match chunk.evidence.get_or_insert_default().weigh(&testimony, &self.fault_rate) {
             Verdict::Reject => {
                 self.end_outage();
@@ -176,7 +179,10 @@ impl Schedule {
                 chunk.insists_until = self.after(RESTART_WAIT + (self.now - attempt.sent_at));
             }
         }
-        chunk.resend_cause = Some((server, failure));
+        // Confirming a failure is no failover.
+        if !chunk.evidence.as_ref().is_some_and(Evidence::is_being_confirmed) {
+            chunk.resend_cause = Some((server, failure));
+        }
         self.enqueue(chunk);
     }
 

@@ -106,6 +106,10 @@ impl Lanes {
         !self.turns.is_empty()
     }
 
+    pub fn any_is_open(&self) -> bool {
+        self.open.values().any(|lane| lane.intake == Intake::Open)
+    }
+
     pub fn is_oldest(&self, key: ChunkKey) -> bool {
         self.open.get(&key.lane).is_some_and(|lane| lane.next_to_deliver == key.first)
     }

@@ -1,6 +1,6 @@
 //! Every decision of the pool: an input and `now` go in, commands and one deadline come out.
 //!
-//! Nothing here does I/O, reads a clock or draws a random number, so a run can be replayed from
+//! Nothing here does I/O, or depends on a clock or a random number, so a run can be replayed from
 //! its inputs. [`Schedule`] holds the state, and each of these files adds one kind of reaction:
 //!
 //! - `lanes`: records arrive, settle and leave in order

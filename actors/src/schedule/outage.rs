@@ -26,21 +26,27 @@ impl Schedule {
         if self.outage.is_none() && self.servers.iter().any(Server::is_in_service) {
             return;
         }
+        let all_misconfigured = self.servers.iter().all(|server| server.is_misconfigured);
+        let wait = if all_misconfigured {
+            MISCONFIGURED_WAIT.min(self.config.wait)
+        } else {
+            self.config.wait
+        };
         let mut outage = self.outage.take().unwrap_or_else(|| {
-            let (wait, servers) = (self.config.wait, self.servers.last_words());
-            self.report(Event::OutageBegan { wait, servers });
+            self.report(Event::OutageBegan { wait, servers: self.servers.last_words() });
             Outage { since: self.now, all_misconfigured_since: None }
         });
-        let all_misconfigured = self.servers.iter().all(|server| server.is_misconfigured);
         outage.all_misconfigured_since =
             all_misconfigured.then(|| outage.all_misconfigured_since.unwrap_or(self.now));
-        let wait = self.config.wait;
         if let Some(since) = outage.all_misconfigured_since
-            && self.hope_ran_out_at(since + MISCONFIGURED_WAIT.min(wait))
+            && self.hope_ran_out_at(since + wait)
         {
             self.give_up(&PoolError::Misconfigured { servers: self.servers.last_words() });
-        } else if self.hope_ran_out_at(outage.since.saturating_add(wait)) {
-            self.give_up(&PoolError::Outage { waited: wait, servers: self.servers.last_words() });
+        } else if self.hope_ran_out_at(outage.since.saturating_add(self.config.wait)) {
+            self.give_up(&PoolError::Outage {
+                waited: self.config.wait,
+                servers: self.servers.last_words(),
+            });
         } else {
             self.outage = Some(outage);
         }

@@ -54,7 +54,7 @@ impl Schedule {
         }
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let is_news = !std::mem::replace(&mut attempt.is_overdue, true);
-        let server = attempt.server;
+        let (server, timeout) = (attempt.server, attempt.timeout);
         match attempt.purpose {
             Purpose::Chunk(key) => self.owe_a_copy(key, patience),
             // Nothing waits for a control's answer, and its server should not be held for it.
@@ -62,7 +62,8 @@ impl Schedule {
             Purpose::Overtaken => {}
         }
         if is_news && matches!(self.servers[server].state, ServerState::Up | ServerState::Trial) {
-            self.set_state(server, ServerState::Silent, "");
+            let reason = format!("no answer after {patience:.1?}; the timeout is {timeout:.0?}");
+            self.set_state(server, ServerState::Silent, &reason);
         }
     }
 

@@ -104,7 +104,11 @@ impl Checker {
         });
         if let Some(range) = &range {
             let key = format!("lane-{}-{}", range.start + 1, range.end);
-            demand!(request.key == key, "{} names the records {range:?}", request.key);
+            demand!(
+                request.key.split("-again").next() == Some(&key),
+                "{} names the records {range:?}",
+                request.key
+            );
             let ranges = self.live.values().filter_map(|sent| sent.range.as_ref());
             let copies = ranges.filter(|other| other.contains(&range.start)).count();
             demand!(copies <= usize::from(self.config.hedge), "too many live copies of {range:?}");

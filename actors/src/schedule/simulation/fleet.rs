@@ -31,6 +31,8 @@ pub enum Trouble {
     Swallowing,
     /// It passes pings and fails every chunk.
     Failing(FailureKind),
+    /// It fails every record that it has not processed before, as a cache does whose source is down.
+    Cached,
     Slow(u32),
     /// It is busy beyond this many chunks.
     Crowded(usize),
@@ -82,6 +84,8 @@ pub struct Server {
     pub model: Model,
     slots_free_at: Vec<Moment>,
     requests: u64,
+    /// The latest record that it has processed.
+    cached_up_to: Vec<u8>,
 }
 
 pub fn failure(kind: FailureKind) -> Failure {
@@ -96,7 +100,12 @@ pub fn result_of(record: &[u8], expansion: usize, text: &mut Vec<u8>) {
 
 impl Server {
     pub fn new(model: Model) -> Self {
-        Self { slots_free_at: vec![Moment::ZERO; model.slots], model, requests: 0 }
+        Self {
+            slots_free_at: vec![Moment::ZERO; model.slots],
+            model,
+            requests: 0,
+            cached_up_to: Vec::new(),
+        }
     }
 
     pub fn die(&mut self) {
@@ -147,6 +156,13 @@ impl Server {
             || self.troubles(now).any(|trouble| trouble == Trouble::Swallowing)
         {
             return Answer::Never;
+        }
+        let latest = records.iter().map(|record| &record[1..]).max().unwrap();
+        if *latest > *self.cached_up_to {
+            if self.troubles(now).any(|trouble| trouble == Trouble::Cached) {
+                return Answer::At(arrives + NETWORK, Err(failure(FailureKind::Fault)));
+            }
+            self.cached_up_to = latest.into();
         }
         let holds = |nature: Nature| records.iter().any(|record| record[0] == nature as u8);
         if let Some(kind) = self.refusal(now, others_in_flight, records.len(), holds, random) {

@@ -278,6 +278,23 @@ fn when_nothing_succeeds_nothing_is_rejected_unless_the_guard_is_off() {
 }
 
 #[test]
+fn a_cache_cannot_vouch_for_a_server_whose_source_is_down() {
+    for concurrency in [0, 1] {
+        let mut setup = Setup::new([healthy().with(secs(2)..secs(600), Trouble::Cached)], 1000);
+        setup.config.concurrency = concurrency.try_into().ok();
+        assert!(matches!(setup.run().unwrap().ending, Err(PoolError::NothingSucceeds { .. })));
+    }
+}
+
+#[test]
+fn a_slow_input_whose_first_record_is_bad_is_not_taken_for_a_wrong_set_up() {
+    let mut setup =
+        Setup { block_records: 1, block_interval: secs(10), ..Setup::new([healthy()], 3) };
+    setup.unusual.insert(0, Nature::Refused);
+    assert_eq!(finish(&setup).seen.rejected, [0]);
+}
+
+#[test]
 fn an_input_that_starts_with_bad_records_is_not_taken_for_a_wrong_set_up() {
     let mut setup = Setup::new(vec![Model::taking(ms(1)); 2], 1000);
     setup.unusual = (0..900).map(|index| (index, Nature::Refused)).collect();
