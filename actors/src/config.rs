@@ -9,6 +9,8 @@ use std::time::Duration;
 pub struct PoolConfig {
     /// Records in a chunk. `None` tunes it for each server.
     pub chunk_records: Option<NonZeroUsize>,
+    /// The most records that a server takes in one request, however `chunk_records` is found.
+    pub most_chunk_records: usize,
     /// The most chunks in flight at each server. `None` tunes it for each server.
     pub concurrency: Option<NonZeroUsize>,
     /// How long a server may take over a chunk. A chunk that misses it gets twice as long, twice.
@@ -29,6 +31,7 @@ impl Default for PoolConfig {
     fn default() -> Self {
         Self {
             chunk_records: None,
+            most_chunk_records: usize::MAX,
             concurrency: None,
             timeout: Duration::from_secs(10 * 60),
             wait: Duration::from_secs(5 * 60),

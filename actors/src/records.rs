@@ -113,7 +113,8 @@ impl Records {
         single
     }
 
-    pub(crate) fn append(&mut self, other: Self) {
+    /// Adds `other` at the end.
+    pub fn append(&mut self, other: Self) {
         other.runs.into_iter().for_each(|run| self.push(run));
     }
 

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use super::checkpoint::Checkpoint;
 use super::disk::{RealDisk, beside, folder_of, open_to_append};
 use super::journal::{Journal, Sinks};
+use super::last_step::LastStep;
 use super::log::Log;
 use super::{Error, Plan};
-use crate::records::Format;
+use crate::records::{Conversion, Format};
 
 pub(super) struct Destination {
     output: Output,
@@ -22,6 +23,12 @@ pub(super) struct Destination {
 enum Output {
     Stream(Log),
     File(Journal, Claim),
+}
+
+pub(super) struct Opened {
+    pub sinks: Sinks,
+    pub last_step: LastStep,
+    pub _claim: Option<Claim>,
 }
 
 /// The lock on an output. It leaves no partial file behind unless there is something to resume.
@@ -91,14 +98,36 @@ impl Destination {
         }
     }
 
-    pub fn open(self, checkpoint: Checkpoint) -> Result<(Sinks, Option<Claim>), Error> {
+    pub fn open(
+        self,
+        checkpoint: Checkpoint,
+        conversion: Option<Conversion>,
+    ) -> Result<Opened, Error> {
         let Self { output, rejects } = self;
-        Ok(match output {
-            Output::Stream(records) => {
-                (Sinks { records, rejects, checkpoint, journal: None }, None)
+        Ok(match (output, conversion) {
+            (Output::File(journal, claim), _) => {
+                let sinks = journal.open(checkpoint, rejects.sparing_older())?;
+                Opened {
+                    sinks,
+                    last_step: conversion.map_or(LastStep::Rename, LastStep::Convert),
+                    _claim: Some(claim),
+                }
             }
-            Output::File(journal, claim) => {
-                (journal.open(checkpoint, rejects.sparing_older())?, Some(claim))
+            (Output::Stream(records), None) => Opened {
+                sinks: Sinks { records, rejects, checkpoint, journal: None },
+                last_step: LastStep::Rename,
+                _claim: None,
+            },
+            (Output::Stream(stream), Some(conversion)) => {
+                let name = std::env::temp_dir();
+                let spool = tempfile::tempfile().map_err(cannot_write(&name))?;
+                let records = Log::stream(&name, spool.try_clone().map_err(cannot_write(&name))?);
+                let last_step = LastStep::ConvertSpool(conversion, spool, stream);
+                Opened {
+                    sinks: Sinks { records, rejects, checkpoint, journal: None },
+                    last_step,
+                    _claim: None,
+                }
             }
         })
     }
@@ -144,7 +173,7 @@ fn open_stream(path: &Path) -> Result<Log, Error> {
 
 fn claim_file(journal: Journal, plan: &Plan) -> Result<Output, Error> {
     let (output, partial) = (&journal.output, journal.partial());
-    if plan.format == Format::Rejects && output.exists() {
+    if plan.inputs.iter().any(|input| input.format == Format::Rejects) && output.exists() {
         let output = output.display();
         return Err(Error::Refused(format!(
             "{output} exists, and a replay would replace it; name a new output"
@@ -197,6 +226,13 @@ fn refuse_overlaps(plan: &Plan, written: &[PathBuf]) -> Result<(), Error> {
             refuse_if_input(plan, &target, &path.to_string_lossy())?;
         }
         if let Some(file) = regular_file(path)?.as_deref().map(resolve) {
+            let mut folders = plan.inputs.iter().filter_map(|input| input.folder.as_deref());
+            if let Some(folder) = folders.find(|folder| file.starts_with(resolve(folder))) {
+                let (path, folder) = (path.display(), folder.display());
+                return Err(Error::Refused(format!(
+                    "{path} is in {folder}, so the next run would read it; write it elsewhere"
+                )));
+            }
             if seen.contains(&file) {
                 let path = path.display();
                 return Err(Error::Refused(format!(

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_64;
 use super::checkpoint::Progress;
 use super::ledger::Entry;
 use super::{Error, Tally};
-use crate::records::{self, Block, Format, Input, ReadError};
+use crate::records::{self, Block, Input, ReadError, ReadOptions};
 
 /// The pool bounds records, but not the text that never reaches it.
 const MOST_NOTES_AHEAD: usize = 4096;
@@ -33,8 +33,8 @@ pub(super) struct Feeder {
 }
 
 impl Feeder {
-    pub fn new(inputs: Vec<Input>, format: Format, tally: Arc<Tally>) -> Self {
-        let blocks = Box::new(records::read(inputs, format, tally.bytes_read.clone()));
+    pub fn new(inputs: Vec<Input>, options: ReadOptions, tally: Arc<Tally>) -> Self {
+        let blocks = Box::new(records::read(inputs, options, tally.bytes_read.clone()));
         Self { blocks, first: None, records_read: 0, tally }
     }
 
@@ -48,6 +48,12 @@ impl Feeder {
         let entry = Entry::new(self.records_read, records.len(), origins, unreadable);
         self.records_read += records.len() as u64;
         Ok(Some((entry, records)))
+    }
+
+    /// An input of which nothing can be read is a wrong set-up, and not a heap of bad records.
+    pub fn guard_against_reading_nothing(&mut self) {
+        let blocks = std::mem::replace(&mut self.blocks, Box::new(std::iter::empty()));
+        self.blocks = Box::new(records::unless_nothing_is_readable(blocks));
     }
 
     /// Reads up to `progress`. Returns the hash so far, and the record known to be good.

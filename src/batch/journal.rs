@@ -1,7 +1,7 @@
 //! The files of a resumable output, and the order in which they are synced. Whenever the power
 //! goes, the checkpoint on disk is never ahead of the data on disk.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -44,6 +44,10 @@ impl Journal {
 
     pub fn checkpoint(&self) -> PathBuf {
         beside(&self.output, ".checkpoint")
+    }
+
+    fn converting(&self) -> PathBuf {
+        beside(&self.output, ".converting")
     }
 
     fn draft(&self) -> PathBuf {
@@ -123,6 +127,28 @@ impl Sinks {
             .map_err(Error::writing(output))?;
         self.rejects.remove_older()?;
         journal.remove_checkpoint()
+    }
+
+    /// The same, for an output that `convert` makes from the lines. They are kept until it is in
+    /// place, so a conversion that fails costs no work.
+    pub fn finish_as<T>(
+        mut self,
+        convert: impl FnOnce(&dyn Fn() -> io::Result<Box<dyn Read>>, &dyn DiskFile) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        let journal = self
+            .journal
+            .clone()
+            .ok_or_else(|| Error::Internal("a stream has no journal".into()))?;
+        self.advance(self.checkpoint.progress).map_or(Ok(()), Commit::store)?;
+        let (disk, partial) = (&journal.disk, journal.partial());
+        self.records = Log::file(journal.converting(), disk.clone());
+        let lines = || disk.read(&partial)?.ok_or_else(|| io::ErrorKind::NotFound.into());
+        let converted = convert(&lines, self.records.open()?.as_ref()).map_err(|error| {
+            let _ = disk.remove(&journal.converting());
+            Error::writing(&journal.output)(error)
+        })?;
+        self.finish()?;
+        disk.remove(&partial).map(|_| converted).map_err(Error::writing(&partial))
     }
 }
 

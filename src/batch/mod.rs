@@ -9,6 +9,7 @@ mod destination;
 mod disk;
 mod feeder;
 mod journal;
+mod last_step;
 mod ledger;
 mod log;
 mod syncer;
@@ -26,12 +27,14 @@ use self::destination::Destination;
 use self::feeder::Feeder;
 pub use self::tally::{Counts, Tally};
 use self::writer::Writer;
-use crate::records::{Format, Input, Origin, ReadError};
+use crate::records::{Conversion, Converted, Input, Origin, ReadError, ReadOptions};
 
 /// What a run is to do.
 pub struct Plan {
     pub inputs: Vec<Input>,
-    pub format: Format,
+    pub reading: ReadOptions,
+    /// `None` writes the results as they come.
+    pub conversion: Option<Conversion>,
     /// `None` is standard output.
     pub output: Option<PathBuf>,
     /// `None` is beside the output file, or standard error if there is none.
@@ -81,15 +84,23 @@ impl Run {
     pub fn prepare(plan: Plan) -> Result<Self, Error> {
         let destination = Destination::claim(&plan)?;
         let tally = Arc::new(Tally::new(&plan.inputs));
-        let mut feeder = Feeder::new(plan.inputs.clone(), plan.format, tally.clone());
+        let mut feeder = Feeder::new(plan.inputs.clone(), plan.reading.clone(), tally.clone());
         let start = destination.starting_point(&plan)?;
         let (input_hash, known_good) = feeder.skip(&start.progress)?;
+        if start.progress.is_empty() && plan.max_rejects.is_none() {
+            feeder.guard_against_reading_nothing();
+        }
         let lane = LaneOptions {
             name: start.lane_name(&plan.inputs),
             first: start.progress.records,
             known_good,
         };
-        let writer = Writer::new(destination.open(start)?, input_hash, plan.max_rejects, tally);
+        let writer = Writer::new(
+            destination.open(start, plan.conversion)?,
+            input_hash,
+            plan.max_rejects,
+            tally,
+        );
         Ok(Self { feeder, writer, lane })
     }
 
@@ -103,12 +114,17 @@ impl Run {
         self.writer.rejects_path()
     }
 
+    /// The first line that an earlier run wrote.
+    pub fn first_result(&self) -> Option<Vec<u8>> {
+        self.writer.first_result()
+    }
+
     /// Whether what it writes is kept for the next run, should it stop.
     pub fn can_resume(&self) -> bool {
         self.writer.can_resume()
     }
 
-    pub fn finish(self, pool: &Pool) -> Result<(), Error> {
+    pub fn finish(self, pool: &Pool) -> Result<Converted, Error> {
         let (feed, results) = pool.open(self.lane);
         let notes = self.feeder.start(feed)?;
         self.writer.write_all(notes, results)

@@ -1,6 +1,7 @@
 //! Writes results and rejects in input order, and offers a checkpoint after each batch.
 
 use std::hash::Hasher;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,19 +11,21 @@ use tokio::sync::mpsc::Receiver;
 use twox_hash::XxHash3_64;
 
 use super::checkpoint::Progress;
-use super::destination::Claim;
+use super::destination::{Claim, Opened};
 use super::feeder::Note;
 use super::journal::Sinks;
+use super::last_step::LastStep;
 use super::ledger::Ledger;
 use super::syncer::Syncer;
 use super::{Error, Tally};
-use crate::records::{ReadError, Reject};
+use crate::records::{Converted, ReadError, Reject};
 
 /// The first few show what is going on. The file has the rest.
 const LOGGED_REJECTS: u64 = 5;
 
 pub(super) struct Writer {
     sinks: Sinks,
+    last_step: LastStep,
     _claim: Option<Claim>,
     progress: Progress,
     input_hash: XxHash3_64,
@@ -41,7 +44,7 @@ struct Additions<'a> {
 
 impl Writer {
     pub fn new(
-        (sinks, claim): (Sinks, Option<Claim>),
+        Opened { sinks, last_step, _claim }: Opened,
         input_hash: XxHash3_64,
         max_rejects: Option<u64>,
         tally: Arc<Tally>,
@@ -49,7 +52,8 @@ impl Writer {
         Self {
             progress: sinks.checkpoint.progress,
             sinks,
-            _claim: claim,
+            last_step,
+            _claim,
             input_hash,
             ledger: Ledger::default(),
             input_ending: None,
@@ -66,25 +70,32 @@ impl Writer {
         self.sinks.rejects.is_file().then(|| self.sinks.rejects.path.clone())
     }
 
+    pub fn first_result(&self) -> Option<Vec<u8>> {
+        let journal = self.sinks.journal.as_ref()?;
+        BufReader::new(journal.disk.read(&journal.partial()).ok()??).split(b'\n').next()?.ok()
+    }
+
     pub fn can_resume(&self) -> bool {
         self.sinks.journal.is_some()
     }
 
-    pub fn write_all(mut self, notes: Receiver<Note>, results: Results) -> Result<(), Error> {
+    pub fn write_all(
+        mut self,
+        notes: Receiver<Note>,
+        results: Results,
+    ) -> Result<Converted, Error> {
         let mut syncer = Syncer::start()?;
         let ending = block_on(self.follow(notes, results, &mut syncer));
         // The last sync need not wait its turn behind the one that the syncer has in hand.
         let synced = self.sinks.records.sync();
         let unstored = syncer.stop()?;
         synced?;
-        if ending.is_ok() {
-            return self.sinks.finish();
-        }
+        let Err(ending) = ending else { return self.last_step.take(self.sinks) };
         // The first error is the one to act on; an older checkpoint is still a true one.
         if let Some(Err(error)) = unstored.map(super::journal::Commit::store) {
             tracing::warn!("the last checkpoint was not stored: {error}");
         }
-        ending
+        Err(ending)
     }
 
     async fn follow(

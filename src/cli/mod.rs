@@ -24,7 +24,7 @@ use crate::settings;
 enum Cli {
     Run(Box<run::Arguments>),
     Worker(worker::Arguments),
-    Ping(ping::Arguments),
+    Ping(Box<ping::Arguments>),
 }
 
 const AFTER_HELP: &str = "\

@@ -9,7 +9,7 @@ use futures_util::stream::FuturesOrdered;
 use serde::Serialize;
 
 use super::{Abort, Exit, General};
-use crate::settings::ServerSettings;
+use crate::settings::{ApiSettings, ServerSettings};
 
 /// Show whether each server answers; exits 1 if none does
 #[derive(clap::Args)]
@@ -24,6 +24,9 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     servers: ServerSettings,
+
+    #[command(flatten)]
+    api: ApiSettings,
 
     #[command(flatten)]
     general: General,
@@ -45,7 +48,9 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
             "name the servers with --server URL, or in CHUNKRELAY_SERVER_1, _2 and so on".into()
         );
     }
-    let endpoints = arguments.servers.protocol().endpoints(&arguments.servers.servers)?;
+    let mut protocol = arguments.servers.protocol();
+    arguments.api.apply(&mut protocol, Default::default())?;
+    let endpoints = protocol.endpoints(&arguments.servers.servers)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut answers = Vec::new();
     runtime.block_on(async {

@@ -9,6 +9,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use crate::batch::Counts;
+use crate::protocol::Usage;
 
 /// Records are counted over the whole job; chunks, seconds and servers over this run of it.
 #[derive(Serialize)]
@@ -26,6 +27,8 @@ pub(super) struct Report {
     copies: u64,
     seconds: f64,
     rejects_file: Option<String>,
+    pub formulas_escaped: u64,
+    pub usage: Option<Usage>,
     servers: Vec<ServerReport>,
 }
 
@@ -84,6 +87,8 @@ impl Report {
             rejects_file: rejects
                 .filter(|_| counts.rejected > 0)
                 .map(|path| path.display().to_string()),
+            formulas_escaped: 0,
+            usage: None,
             servers: pool.servers.into_iter().map(ServerReport::from).collect(),
         }
     }
@@ -119,6 +124,24 @@ impl Report {
                 &server.url,
                 server.state,
                 [&chunks, &sent, &got, &failovers, &seconds],
+            );
+        }
+        if let Some(Usage { prompt_tokens, completion_tokens, answers_cut_off }) = self.usage {
+            let [prompt, completion] = [prompt_tokens, completion_tokens].map(HumanCount);
+            let _ = writeln!(text, "tokens: {prompt} prompt, {completion} completion");
+            if answers_cut_off > 0 {
+                let _ = writeln!(
+                    text,
+                    "{} stopped at the token limit",
+                    counted(answers_cut_off, "answer")
+                );
+            }
+        }
+        if self.formulas_escaped > 0 {
+            let cells = counted(self.formulas_escaped, "cell");
+            let _ = writeln!(
+                text,
+                "{cells} that a spreadsheet would run got an apostrophe; --csv-verbatim turns that off"
             );
         }
         if let Some(file) = &self.rejects_file {

@@ -1,6 +1,8 @@
 //! `chunkrelay run`.
 
-use std::collections::BTreeMap;
+mod dry_run;
+mod job;
+
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -10,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use chunkrelay_actors::Pool;
 
+use self::job::Job;
 use super::advice::{advice, cause_of};
 use super::progress::Progress;
 use super::report::Report;
 use super::{Abort, Exit, General, logging, signals};
-use crate::batch::{self, Plan, Run};
-use crate::protocol::{Address, Framing};
-use crate::records::{Format, Input};
-use crate::settings::{FilterSettings, PoolSettings, ServerSettings};
+use crate::batch::{self, Run};
+use crate::protocol::{Address, Protocol, Usage};
+use crate::settings::{ApiSettings, FileSettings, FilterSettings, PoolSettings, ServerSettings};
 use crate::worker::{self, Filter, LocalWorkers};
 
 /// How long chunks in flight get to finish after Ctrl-C, and then the writer to finish.
@@ -30,21 +32,18 @@ const LAST_WRITE_TIME: Duration = Duration::from_secs(8);
 Examples:
   chunkrelay run in.jsonl -o out.jsonl --server http://gpu1:7401 --server http://gpu2:7401
   chunkrelay run in.jsonl --jq 'select(.price > 0)'
-  chunkrelay run app.log --format lines --exec 'grep ERROR' --ok-exit 1
+  chunkrelay run in.csv.gz -o out.parquet --api openai-embeddings --field title --server gpu1:8080
+  chunkrelay run app.log --exec 'grep ERROR' --ok-exit 1
 
 If a run with -o stops, the same command carries on where it was.")]
 pub(super) struct Arguments {
-    /// The files to read, in order [default: standard input]
+    /// The files and folders to read, in order [default: standard input]
     #[arg(value_name = "INPUT")]
     inputs: Vec<PathBuf>,
 
     /// The file to write, which appears only when it is complete [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-
-    /// What the input and the replies hold
-    #[arg(long, default_value = "jsonl")]
-    format: Format,
 
     /// Take a reply with more or fewer lines than its request as a fault
     #[arg(long)]
@@ -74,8 +73,18 @@ pub(super) struct Arguments {
     #[arg(long)]
     json: bool,
 
+    /// Print the first request, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    files: FileSettings,
+
     #[command(flatten)]
     servers: ServerSettings,
+
+    #[command(flatten)]
+    api: ApiSettings,
 
     #[command(flatten)]
     filter: FilterSettings,
@@ -95,15 +104,29 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     let started = Instant::now();
     let log = &arguments.general.logging;
     log.start();
-    let filter = arguments.filter()?;
+    let Job { plan, protocol, filter } = arguments.job()?;
+    if arguments.dry_run {
+        return dry_run::main(
+            plan,
+            &protocol,
+            arguments.servers.servers.first(),
+            arguments.pool.chunk_records,
+        );
+    }
     let running = Arc::new(OnceLock::new());
     signals::on_first(drain_when_told(running.clone()))?;
-    let run = Run::prepare(arguments.plan(filter.as_ref())?)?;
+    let run = Run::prepare(plan)?;
+    if let Some(length) =
+        run.first_result().and_then(|result| protocol.dialect.vector_length_in(&result))
+    {
+        protocol.vector_length.set(length);
+    }
+    let meter = protocol.meter.clone();
     let (tally, rejects, can_resume) = (run.tally(), run.rejects_path(), run.can_resume());
     if let resumed @ 1.. = tally.counts().resumed {
         tracing::info!(event = "resumed", records = resumed, "carrying on after {resumed} records");
     }
-    let (pool, local_workers) = arguments.start_pool(filter.as_ref())?;
+    let (pool, local_workers) = arguments.start_pool(protocol, filter.as_ref())?;
     let pool = running.get_or_init(|| pool);
     // Results on the terminal would be drawn over.
     let shows_bar =
@@ -116,8 +139,15 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     let is_pipe_closed = !can_resume
         && matches!(&ending, Err(batch::Error::Write { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe);
     let counts = tally.counts();
-    let error = ending.as_ref().err().map(cause_of);
-    let report = Report::new(counts, pool.status(), started.elapsed(), rejects, error);
+    let mut report = Report::new(
+        counts,
+        pool.status(),
+        started.elapsed(),
+        rejects,
+        ending.as_ref().err().map(cause_of),
+    );
+    report.usage = Some(meter.total()).filter(|usage| *usage != Usage::default());
+    report.formulas_escaped = ending.as_ref().map_or(0, |converted| converted.formulas_escaped);
     arguments.store(&report)?;
     if is_pipe_closed {
         return Ok(Exit::Done);
@@ -126,10 +156,11 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     match ending {
         Err(error) => {
             let lines = [cause_of(&error)].into_iter().chain(advice(&error, counts, can_resume));
-            Err(Abort { exit: Exit::Stopped, message: lines.collect::<Vec<_>>().join("\n") })
+            let exit = if counts.settled() == 0 { exit_for(&error) } else { Exit::Stopped };
+            Err(Abort { exit, message: lines.collect::<Vec<_>>().join("\n") })
         }
-        Ok(()) if counts.rejected > 0 => Ok(Exit::Rejects),
-        Ok(()) => Ok(Exit::Done),
+        Ok(_) if counts.rejected > 0 => Ok(Exit::Rejects),
+        Ok(_) => Ok(Exit::Done),
     }
 }
 
@@ -147,62 +178,27 @@ fn drain_when_told(running: Arc<OnceLock<Pool>>) -> impl FnOnce() {
     }
 }
 
+fn exit_for(error: &batch::Error) -> Exit {
+    match error {
+        batch::Error::Refused(_) => Exit::BadUsage,
+        batch::Error::Read(error) if error.needs_a_flag() => Exit::BadUsage,
+        _ => Exit::Stopped,
+    }
+}
+
 impl From<batch::Error> for Abort {
     fn from(error: batch::Error) -> Self {
-        let exit =
-            if matches!(error, batch::Error::Refused(_)) { Exit::BadUsage } else { Exit::Stopped };
-        Self { exit, message: error.to_string() }
+        Self { exit: exit_for(&error), message: error.to_string() }
     }
 }
 
 impl Arguments {
-    /// The filter for local workers, or `None` if there are servers.
-    fn filter(&self) -> Result<Option<Filter>, Abort> {
-        match (self.filter.filter()?, self.servers.servers.is_empty()) {
-            (None, true) => {
-                Err("say who does the work, with --server URL, --exec CMD or --jq FILTER".into())
-            }
-            (Some(_), false) => {
-                Err("give --server, or --exec or --jq for local workers, not both".into())
-            }
-            (filter, _) => Ok(filter),
-        }
-    }
-
-    fn plan(&self, filter: Option<&Filter>) -> Result<Plan, Abort> {
-        let (paths, format) = match &self.replay {
-            None => (&self.inputs[..], self.format),
-            Some(_) if !self.inputs.is_empty() => {
-                return Err("give INPUT or --replay, not both".into());
-            }
-            Some(rejects) => (std::slice::from_ref(rejects), Format::Rejects),
-        };
-        let inputs = Input::find(paths)?;
-        if inputs.iter().any(Input::is_standard) && io::stdin().is_terminal() {
-            tracing::info!("reading records from the keyboard; Ctrl-D ends them");
-        }
-        let mut processing = BTreeMap::from([("--format", self.format.name())]);
-        processing.extend(self.one_to_one.then(|| ("--one-to-one", String::new())));
-        processing
-            .extend(self.rejects.as_ref().map(|path| ("--rejects", path.display().to_string())));
-        processing.extend(filter.map(|filter| ("--exec or --jq", filter.identity())));
-        Ok(Plan {
-            inputs,
-            format,
-            output: self.output.clone(),
-            rejects: self.rejects.clone(),
-            also_written: self.report.iter().cloned().collect(),
-            restart: self.restart,
-            max_rejects: self.max_rejects,
-            processing,
-        })
-    }
-
-    fn start_pool(&self, filter: Option<&Filter>) -> Result<(Pool, Option<LocalWorkers>), Abort> {
-        let (mut protocol, mut addresses) = (self.servers.protocol(), self.servers.servers.clone());
-        protocol.framing =
-            Framing { plain_lines: self.format == Format::Lines, one_to_one: self.one_to_one };
-        protocol.rules.clone_from(&self.pool.classify);
+    fn start_pool(
+        &self,
+        mut protocol: Protocol,
+        filter: Option<&Filter>,
+    ) -> Result<(Pool, Option<LocalWorkers>), Abort> {
+        let mut addresses = self.servers.servers.clone();
         if filter.is_some_and(Filter::is_bare_grep) {
             protocol.rules.push("--ok-exit 1=misconfigured".parse()?);
         }
@@ -217,6 +213,7 @@ impl Arguments {
             protocol.headers.clear();
         }
         let mut config = self.pool.config();
+        config.most_chunk_records = protocol.dialect.most_records().unwrap_or(usize::MAX);
         // Records that are replayed have all failed before, so it is no surprise if they all do again.
         config.guard_setup = self.max_rejects.is_none() && self.replay.is_none();
         Ok((Pool::start(protocol.endpoints(&addresses)?, config)?, local_workers))

@@ -48,7 +48,9 @@ pub fn write(out: &mut Vec<u8>, value: &Json) -> Result<(), String> {
         Json::Bool(false) => out.extend_from_slice(b"false"),
         Json::Num(number) => write_number(out, number).map_err(|error| error.to_string())?,
         Json::TStr(text) | Json::BStr(text) => {
-            let text = str::from_utf8(text).map_err(|_| "it holds text that is not UTF-8")?;
+            let text = str::from_utf8(text).map_err(
+                |_| "it holds text that is not UTF-8; name the encoding with --encoding",
+            )?;
             serde_json::to_writer(out, text).map_err(|error| error.to_string())?;
         }
         Json::Arr(items) => {

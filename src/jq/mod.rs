@@ -12,7 +12,7 @@ use jaq_all::jaq_core::data::JustLut;
 use jaq_all::jaq_core::{self, Ctx, Vars};
 use jaq_all::load::FileReportsDisp;
 
-pub use jaq_all::json::Val as Json;
+pub use jaq_all::json::{Rc, Val as Json};
 pub use json::{read, write};
 use value::Value;
 
@@ -23,7 +23,7 @@ pub struct Filter(jaq_core::Filter<Data>);
 
 impl Filter {
     /// The error points at the place in `code`.
-    pub fn compile(code: &str) -> Result<Self, String> {
+    pub fn compile(code: &str, variables: &[&str]) -> Result<Self, String> {
         let ours: Vec<_> =
             natives::all().chain(patterns::all()).map(jaq_core::native::run::<Data>).collect();
         let replaced: Vec<_> =
@@ -34,19 +34,26 @@ impl Filter {
             .filter(|definition| !replaced.contains(&(definition.name, definition.args.len())))
             .chain(builtins.unwrap_or_default());
         let functions = ours.into_iter().chain(jaq_core::funs()).chain(jaq_all::jaq_std::funs());
-        jaq_all::compile_with(code, definitions, functions, &[]).map(Self).map_err(|reports| {
-            let reports: String =
-                reports.iter().map(|file| FileReportsDisp::new(file).to_string()).collect();
-            format!(
-                "the jq filter is not valid: {}",
-                reports.trim_start_matches("Error: ").trim_end()
-            )
-        })
+        let variables: Vec<_> = variables.iter().map(ToString::to_string).collect();
+        jaq_all::compile_with(code, definitions, functions, &variables).map(Self).map_err(
+            |reports| {
+                let reports: String =
+                    reports.iter().map(|file| FileReportsDisp::new(file).to_string()).collect();
+                format!(
+                    "the jq filter is not valid: {}",
+                    reports.trim_start_matches("Error: ").trim_end()
+                )
+            },
+        )
     }
 
-    /// The filter's outputs for one input.
-    pub fn run(&self, input: Json) -> impl Iterator<Item = Result<Json, String>> {
-        let context = Ctx::<Data>::new(&self.0.lut, Vars::new([]));
+    /// The filter's outputs for one input, and a value for each variable that it was compiled with.
+    pub fn run<const N: usize>(
+        &self,
+        input: Json,
+        variables: [Json; N],
+    ) -> impl Iterator<Item = Result<Json, String>> {
+        let context = Ctx::<Data>::new(&self.0.lut, Vars::new(variables.map(Value)));
         self.0.id.run((context, Value(input))).map(|output| {
             match output.map_err(jaq_core::Exn::get_err) {
                 Ok(value) => Ok(value.0),

@@ -31,6 +31,34 @@ impl Address {
         url
     }
 
+    /// `path` under the root of an API, whether the URL is that root or ends in `/v1` or `endpoint`.
+    pub(super) fn api_root(&self, endpoint: &str, path: &str) -> Url {
+        self.at(&format!("{}{path}", self.path_before(endpoint).trim_end_matches("/v1")))
+    }
+
+    /// A bare URL gets `/v1`. Any other is a base URL as OpenAI's own clients take it.
+    pub(super) fn openai(&self, endpoint: &str) -> Url {
+        let base = if self.url.path() == "/" { "/v1" } else { self.path_before(endpoint) };
+        self.at(&format!("{base}{endpoint}"))
+    }
+
+    fn path_before(&self, endpoint: &str) -> &str {
+        self.url.path().trim_end_matches('/').trim_end_matches(endpoint)
+    }
+
+    /// `path` after the URL's own, and `query` after its own query. Both are already escaped.
+    pub(super) fn below(&self, path: &str, query: Vec<String>) -> Url {
+        let joined = format!(
+            "{}/{}",
+            self.url.path().trim_end_matches('/'),
+            path.strip_prefix('/').unwrap_or(path)
+        );
+        let mut url = if path.is_empty() { self.url.clone() } else { self.at(&joined) };
+        let query: Vec<_> = self.url.query().map(String::from).into_iter().chain(query).collect();
+        url.set_query(Some(query.join("&").as_str()).filter(|query| !query.is_empty()));
+        url
+    }
+
     /// The password and the query's values, as a server might quote them back.
     pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
         let as_sent = self

@@ -23,7 +23,7 @@ const STALE_WITHIN: Duration = Duration::from_secs(1);
 const MOST_ERROR_BYTES: usize = 64 << 10;
 const MOST_QUOTED_CHARS: usize = 600;
 /// A shorter header value is no secret, and hiding it would garble messages.
-const LEAST_SECRET_CHARS: usize = 6;
+pub(super) const LEAST_SECRET_CHARS: usize = 6;
 
 /// What the clients of one pool share.
 pub(super) struct Clients {
@@ -75,7 +75,7 @@ impl Clients {
 }
 
 /// A server's own login outranks a header for all servers, which outranks the token.
-fn headers_for(address: &Address, protocol: &Protocol) -> Result<HeaderMap, String> {
+pub(super) fn headers_for(address: &Address, protocol: &Protocol) -> Result<HeaderMap, String> {
     let authorization = |value: String| Header::new(AUTHORIZATION.as_str(), &value);
     let token = protocol.token.as_ref().map(|token| authorization(format!("Bearer {token}")));
     let login = address.login.as_ref().map(|(user, password)| match user.as_str() {

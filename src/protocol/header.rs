@@ -4,9 +4,11 @@ use std::str::FromStr;
 
 use reqwest::header::{HeaderName, HeaderValue};
 
+use super::dialect::Template;
+
 #[derive(Clone, Debug)]
 pub struct Header {
-    pub(super) name: HeaderName,
+    pub name: HeaderName,
     pub(super) value: HeaderValue,
 }
 
@@ -18,6 +20,10 @@ impl Header {
             .map_err(|_| format!("the value of the header {name} holds a control character"))?;
         value.set_sensitive(true);
         Ok(Self { name, value })
+    }
+
+    pub fn template(&self) -> Template {
+        Template::parse(&String::from_utf8_lossy(self.value.as_bytes()))
     }
 }
 

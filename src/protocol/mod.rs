@@ -4,30 +4,51 @@
 mod address;
 mod classify;
 mod client;
-mod framing;
+pub mod dialect;
 mod header;
 mod job;
 mod server;
+mod usage;
+mod vote;
 
 use std::sync::Arc;
 
-use chunkrelay_actors::Endpoint;
+use chunkrelay_actors::{Endpoint, Records};
 
 pub use address::{Address, names_loopback};
 pub use classify::Rule;
-pub use framing::Framing;
+use dialect::Dialect;
 pub use header::Header;
+pub use usage::{Meter, Usage};
+pub use vote::VectorLength;
 
 /// The largest chunk that a worker takes, and the largest reply that is read.
 pub const MOST_BODY_BYTES: usize = 512 << 20;
 
 /// What all of a pool's servers have in common.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Protocol {
-    pub framing: Framing,
+    pub dialect: Arc<dyn Dialect>,
     pub headers: Vec<Header>,
+    /// Sent as a bearer token.
     pub token: Option<String>,
     pub rules: Vec<Rule>,
+    pub meter: Arc<Meter>,
+    pub vector_length: Arc<VectorLength>,
+}
+
+impl Default for Protocol {
+    fn default() -> Self {
+        let (headers, token, rules, meter, vector_length) = Default::default();
+        Self {
+            dialect: Arc::new(dialect::Native::default()),
+            headers,
+            token,
+            rules,
+            meter,
+            vector_length,
+        }
+    }
 }
 
 impl Protocol {
@@ -40,5 +61,21 @@ impl Protocol {
             Ok(Arc::new(server::Server::new(address.clone(), client, protocol.clone())))
         };
         addresses.iter().map(endpoint).collect()
+    }
+
+    /// The request for `records`, as text with no secret in it.
+    pub fn describe(&self, address: &Address, records: &Records) -> Result<String, String> {
+        let call = self.dialect.build(address, records)?;
+        let mut text = format!("{} {}\n", call.method, call.url);
+        for secret in address.secrets().filter(|secret| secret.len() >= client::LEAST_SECRET_CHARS)
+        {
+            text = text.replace(&secret, "***");
+        }
+        let shared = client::headers_for(address, self)?;
+        for (name, value) in call.headers.iter().filter(|(name, _)| !shared.contains_key(*name)) {
+            text += &format!("{name}: {}\n", String::from_utf8_lossy(value.as_bytes()));
+        }
+        shared.keys().for_each(|name| text += &format!("{name}: ***\n"));
+        Ok(format!("{text}\n{}\n", String::from_utf8_lossy(&call.body.concat()).trim_end()))
     }
 }

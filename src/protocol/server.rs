@@ -1,77 +1,108 @@
-//! A server that speaks the worker protocol, as the pool sees it.
+//! One HTTP server, as the pool sees it.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use chunkrelay_actors::{Endpoint, Failure, FailureKind, Records, Reply, Request};
+use bytes::Bytes;
+use chunkrelay_actors::{Endpoint, Failure, FailureKind, Reply, Request};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream;
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
-use reqwest::{Body, Method, StatusCode, Url};
+use reqwest::header::{CONTENT_LENGTH, HeaderValue};
+use reqwest::{Body, StatusCode};
 
 use super::client::{Client, read_body};
+use super::dialect::{Call, Dialect, Wrong};
 use super::{Address, Protocol, job};
 
 /// Pieces smaller than this are cheaper to join than to write one by one.
 const LEAST_SEGMENT_BYTES: usize = 16 << 10;
 
 pub(super) struct Server {
-    address: Address,
-    process_url: Url,
+    address: Arc<Address>,
     client: Client,
     protocol: Arc<Protocol>,
+    voter: usize,
 }
 
 impl Server {
     pub fn new(address: Address, client: Client, protocol: Arc<Protocol>) -> Self {
-        Self { process_url: address.url_or("/process"), address, client, protocol }
+        Self {
+            address: Arc::new(address),
+            client,
+            voter: protocol.vector_length.add_voter(),
+            protocol,
+        }
     }
 
-    fn http_request(&self, chunk: &Request) -> reqwest::Request {
-        let mut request = reqwest::Request::new(Method::POST, self.process_url.clone());
-        let headers = request.headers_mut();
-        if !self.protocol.headers.iter().any(|header| header.name == CONTENT_TYPE) {
-            headers.insert(
-                CONTENT_TYPE,
-                HeaderValue::from_static(self.protocol.framing.content_type()),
-            );
+    /// Keeps parsing off the pool's thread.
+    async fn translate<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Dialect) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        if self.protocol.dialect.only_moves_bytes() {
+            return Ok(work(self.protocol.dialect.as_ref()));
         }
-        // Many small servers cannot read a chunked body.
-        headers.insert(CONTENT_LENGTH, chunk.records.byte_len().into());
-        if let Ok(key) = HeaderValue::from_str(&chunk.key) {
+        let dialect = self.protocol.dialect.clone();
+        let done = tokio::task::spawn_blocking(move || work(dialect.as_ref())).await;
+        done.map_err(|error| Failure::new(FailureKind::Fault, error.to_string()))
+    }
+
+    fn http_request(&self, call: &Call, key: &str) -> reqwest::Request {
+        let mut request = reqwest::Request::new(call.method.clone(), call.url.clone());
+        let headers = request.headers_mut();
+        headers.clone_from(&call.headers);
+        // The client adds the user's headers, where the request has none of that name.
+        self.protocol.headers.iter().for_each(|header| drop(headers.remove(&header.name)));
+        if let Ok(key) = HeaderValue::from_str(key) {
             headers.insert("idempotency-key", key);
         }
-        *request.body_mut() = Some(body_of(&chunk.records));
+        if !call.body.is_empty() {
+            // Many small servers cannot read a chunked body.
+            headers.insert(CONTENT_LENGTH, call.body.iter().map(Bytes::len).sum::<usize>().into());
+            *request.body_mut() = Some(body_of(&call.body));
+        }
         request
     }
 
-    async fn exchange(&self, chunk: Request) -> Result<Reply, Failure> {
-        let mut response = self.client.send(|| self.http_request(&chunk)).await?;
+    async fn exchange(&self, Request { key, records }: Request) -> Result<Reply, Failure> {
+        let ballot = self.protocol.vector_length.ballot(self.voter);
+        let (address, sent) = (self.address.clone(), records.clone());
+        let call = self.translate(move |dialect| dialect.build(&address, &sent)).await?;
+        let call =
+            call.map_err(|why| Failure::new(FailureKind::BadData, self.client.quote(&why)))?;
+        let mut response = self.client.send(|| self.http_request(&call, &key)).await?;
         if response.status() == StatusCode::ACCEPTED {
             response = job::result_of(&self.client, response).await?;
         }
-        if response.status() != StatusCode::OK {
+        if !self.protocol.dialect.is_success(response.status()) {
             return Err(self.client.refusal(response).await);
         }
         let body = read_body(response).await?;
-        self.protocol.framing.check(body, chunk.records.len()).map_err(|(what, text)| {
-            let message = match self.client.quote(&String::from_utf8_lossy(&text)) {
-                quote if quote.is_empty() => what,
-                quote => format!("{what}: {quote}"),
-            };
-            Failure::new(FailureKind::Fault, message)
-        })
+        let answer = self.translate(move |dialect| dialect.read(&records, body)).await?;
+        let answer = answer.map_err(|Wrong { what, text }| {
+            let quote = self.client.quote(&String::from_utf8_lossy(&text));
+            let what = self.client.quote(&what);
+            Failure::new(
+                FailureKind::Fault,
+                if quote.is_empty() { what } else { format!("{what}: {quote}") },
+            )
+        })?;
+        self.protocol.meter.add(answer.usage);
+        if let Some(length) = answer.vector_length {
+            ballot.cast(length).await?;
+        }
+        Ok(answer.reply)
     }
 }
 
-fn body_of(records: &Records) -> Body {
-    let mut segments: Vec<_> = records.segments().collect();
-    if segments.len() == 1 {
-        segments.swap_remove(0).into()
-    } else if records.byte_len() < segments.len() * LEAST_SEGMENT_BYTES {
+fn body_of(segments: &[Bytes]) -> Body {
+    if let [only] = segments {
+        only.clone().into()
+    } else if segments.iter().map(Bytes::len).sum::<usize>() < segments.len() * LEAST_SEGMENT_BYTES
+    {
         segments.concat().into()
     } else {
-        Body::wrap_stream(stream::iter(segments.into_iter().map(Ok::<_, Infallible>)))
+        Body::wrap_stream(stream::iter(Vec::from(segments).into_iter().map(Ok::<_, Infallible>)))
     }
 }
 
@@ -82,12 +113,12 @@ impl Endpoint for Server {
 
     fn ping(&self) -> LocalBoxFuture<'_, Result<(), Failure>> {
         Box::pin(async {
-            let response = self.client.get_afresh(self.address.at("/ping")).await?;
-            // These three mean that it has no ping, and its chunks will show its health.
-            match response.status().as_u16() {
-                200..=299 | 404 | 405 | 501 => Ok(()),
-                _ => Err(self.client.refusal(response).await),
+            let dialect = &self.protocol.dialect;
+            let response = self.client.get_afresh(dialect.ping_url(&self.address)).await?;
+            if response.status().is_success() || dialect.has_no_ping(response.status()) {
+                return Ok(());
             }
+            Err(self.client.refusal(response).await)
         })
     }
 

@@ -36,6 +36,17 @@ pub struct Block {
 }
 
 impl Block {
+    /// Drops all but the first `count` records, readable or not. Returns how many are left.
+    pub(super) fn keep_first(&mut self, count: usize) -> usize {
+        let is_kept = |(earlier, text): &(usize, &Unreadable)| earlier + text.after < count;
+        self.unreadable.truncate(self.unreadable.iter().enumerate().take_while(is_kept).count());
+        if self.records.len() > count - self.unreadable.len() {
+            self.records = self.records.take_front(count - self.unreadable.len());
+            self.origins.retain(|(index, _)| *index < self.records.len());
+        }
+        self.records.len() + self.unreadable.len()
+    }
+
     /// Each record with its origin.
     pub fn iter(&self) -> impl Iterator<Item = (Origin, &[u8])> {
         let ends = self.origins.iter().skip(1).map(|(index, _)| *index).chain([self.records.len()]);
@@ -71,6 +82,10 @@ impl BlockBuilder {
 
     pub fn push_unreadable(&mut self, origin: Origin, text: Vec<u8>, error: String) {
         self.unreadable.push(Unreadable { after: self.count, origin, text, error });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0 && self.unreadable.is_empty()
     }
 
     pub fn finish(mut self) -> Block {

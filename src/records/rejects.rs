@@ -49,7 +49,7 @@ pub(super) fn replay(rejects: &Block) -> io::Result<Block> {
     let mut block = BlockBuilder::default();
     for (place, line) in rejects.iter() {
         let reject: Reject = serde_json::from_slice(line).map_err(|error| {
-            io::Error::other(format!(
+            super::read::needs_a_flag(format!(
                 "line {} is not a reject from an earlier run: {error}",
                 place.line
             ))

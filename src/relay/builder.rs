@@ -1,11 +1,13 @@
 //! The settings of a relay.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chunkrelay_actors::{Pool, PoolConfig};
 
 use super::{Error, Relay};
+use crate::protocol::dialect::{Framing, Native};
 use crate::protocol::{Address, Header, Protocol};
 
 /// The settings of a [`Relay`]. Only a server is needed; mistakes surface in [`start`](Self::start).
@@ -14,6 +16,7 @@ use crate::protocol::{Address, Header, Protocol};
 pub struct RelayBuilder {
     servers: Vec<Address>,
     protocol: Protocol,
+    framing: Framing,
     pool: PoolConfig,
     mistake: Option<String>,
 }
@@ -88,13 +91,13 @@ impl RelayBuilder {
 
     /// Takes replies as plain text, and not as JSON Lines.
     pub fn plain_lines(mut self) -> Self {
-        self.protocol.framing.plain_lines = true;
+        self.framing.plain_lines = true;
         self
     }
 
     /// Takes a reply with more or fewer lines than its request as a fault.
     pub fn one_to_one(mut self) -> Self {
-        self.protocol.framing.one_to_one = true;
+        self.framing.one_to_one = true;
         self
     }
 
@@ -122,10 +125,11 @@ impl RelayBuilder {
     ///
     /// # Errors
     /// [`Error::Setup`], if a setting is not valid or there is no server.
-    pub fn start(self) -> Result<Relay, Error> {
+    pub fn start(mut self) -> Result<Relay, Error> {
         if let Some(mistake) = self.mistake {
             return Err(Error::Setup(mistake));
         }
+        self.protocol.dialect = Arc::new(Native { framing: self.framing, into: None });
         let endpoints = self.protocol.endpoints(&self.servers).map_err(Error::Setup)?;
         let pool = Pool::start(endpoints, self.pool);
         Ok(Relay { pool: pool.map_err(|error| Error::Setup(error.to_string()))? })

@@ -3,12 +3,16 @@
 //! Each setting is declared once, as a flag. The file and the environment only change that flag's
 //! default, so all three are parsed, checked and documented by the same code.
 
+mod api;
+mod files;
 mod layers;
 mod pool;
 mod servers;
 mod values;
 mod work;
 
+pub use api::{ApiSettings, TEXT_FIELD};
+pub use files::FileSettings;
 pub use layers::with_defaults;
 pub use pool::PoolSettings;
 pub use servers::ServerSettings;

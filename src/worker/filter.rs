@@ -69,7 +69,7 @@ impl Filter {
         Ok(match self {
             Self::Exec { command, ok_exits } => Arc::new(Exec::new(command, ok_exits)),
             Self::Persistent { command } => Arc::new(Persistent::new(command)),
-            Self::Jq(code) => Arc::new(Function::of_jq(jq::Filter::compile(code)?)),
+            Self::Jq(code) => Arc::new(Function::of_jq(jq::Filter::compile(code, &[])?)),
         })
     }
 }

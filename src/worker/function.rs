@@ -36,7 +36,7 @@ impl Function {
         Self(Arc::new(move |records, reply| {
             let refuse = |why| WorkError::bad_data(format!("jq cannot process the record: {why}"));
             for record in records.iter().filter(|record| !record.trim_ascii().is_empty()) {
-                for output in filter.run(jq::read(record).map_err(refuse)?) {
+                for output in filter.run(jq::read(record).map_err(refuse)?, []) {
                     output.and_then(|value| jq::write(reply, &value)).map_err(refuse)?;
                     reply.push(b'\n');
                 }

@@ -26,12 +26,8 @@ fn every_settings_file_loads() {
         files.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
     assert!(files.len() >= 2);
     for file in files {
-        Folder::new()
-            .run(&format!(
-                "run -c '{}' /dev/null -o /dev/null --report /dev/null --jq .",
-                file.display()
-            ))
-            .exits(0);
+        let line = format!("run -c '{}' configs/catalogue.jsonl --dry-run", file.display());
+        Running::start(Folder::new().command(&line).current_dir(ROOT)).wait().exits(0);
     }
 }
 

@@ -5,15 +5,18 @@
 mod storm;
 mod support;
 
+mod apis;
 mod bad_records;
 mod docs;
 mod failover;
 mod filters;
+mod formats;
 mod jq;
 mod library;
 mod protocol;
 mod resume;
 mod run;
+mod services;
 mod settings;
 
 #[test]

@@ -89,6 +89,7 @@ impl Round {
 #[derive(Debug)]
 pub(super) struct Tuner {
     setting: Setting,
+    most_records: usize,
     tunes_records: bool,
     tunes_slots: bool,
     worthwhile: Duration,
@@ -116,6 +117,7 @@ impl Tuner {
                 records: config.chunk_records.map_or(FIRST_RECORDS, usize::from),
                 slots: config.concurrency.map_or(1, usize::from),
             },
+            most_records: config.most_chunk_records.max(1),
             tunes_records: config.chunk_records.is_none(),
             tunes_slots: config.concurrency.is_none(),
             worthwhile: worthwhile.min(longest / 4),
@@ -132,7 +134,7 @@ impl Tuner {
     }
 
     pub fn records(&self) -> usize {
-        self.setting.records
+        self.setting.records.min(self.most_records)
     }
 
     pub fn slots(&self) -> usize {
@@ -205,8 +207,10 @@ impl Tuner {
         }
     }
 
+    /// Whether a larger size would have made the chunks any larger.
     fn was_full(&self, round: &Round) -> bool {
-        round.records * 4 >= self.setting.records * round.chunks * 3
+        self.setting.records < self.most_records
+            && round.records * 4 >= self.setting.records * round.chunks * 3
     }
 
     fn try_a_move(&mut self, round: &Round) {

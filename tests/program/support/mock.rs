@@ -105,7 +105,8 @@ impl Mock {
                 let (seen, script) = (seen.clone(), script.clone());
                 thread::spawn(move || {
                     serve(&stream, most_bytes, |mut request| {
-                        if request.path.starts_with("/ping") {
+                        let path = request.path.split('?').next().unwrap();
+                        if path == "/" || path.ends_with("/ping") || path.ends_with("/health") {
                             return Answer::new(ping_status, "");
                         }
                         let mut seen = seen.lock().unwrap();

@@ -81,6 +81,7 @@ fn config(random: &mut Rng) -> PoolConfig {
         hedge: !one_in(random, 8),
         request_interval: if one_in(random, 10) { ms(20) } else { Duration::ZERO },
         guard_setup: true,
+        ..PoolConfig::default()
     }
 }
 

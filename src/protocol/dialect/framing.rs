@@ -1,7 +1,8 @@
 //! Checks that a 200 holds what was asked for, without parsing what is between its ends.
 
-use chunkrelay_actors::Reply;
 use serde::de::IgnoredAny;
+
+use super::Wrong;
 
 /// What a worker's reply must look like.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,18 +18,16 @@ impl Framing {
         if self.plain_lines { "text/plain; charset=utf-8" } else { "application/x-ndjson" }
     }
 
-    /// An error comes with the text at fault, if there is any.
-    pub(super) fn check(self, mut body: Vec<u8>, sent: usize) -> Result<Reply, (String, Vec<u8>)> {
+    /// The body as whole lines, and how many there are.
+    pub(super) fn check(self, mut body: Vec<u8>, sent: usize) -> Result<(Vec<u8>, usize), Wrong> {
         if !self.plain_lines {
             trim_blank_ends(&mut body);
             let mut lines = body.trim_ascii_end().split(|&byte| byte == b'\n');
             for (which, line) in [("first", lines.next()), ("last", lines.next_back())] {
                 if let Some(line) = line.filter(|line| !line.is_empty() && !is_json(line)) {
                     let hint = "for plain text, use --format lines";
-                    return Err((
-                        format!("the reply's {which} line is not JSON ({hint})"),
-                        line.into(),
-                    ));
+                    let what = format!("the reply's {which} line is not JSON ({hint})");
+                    return Err(Wrong { what, text: line.into() });
                 }
             }
         }
@@ -38,15 +37,13 @@ impl Framing {
         }
         let records = memchr::memchr_iter(b'\n', &body).count();
         if self.one_to_one && records != sent {
-            let what = format!("{sent} records were sent and {records} came back, not one to one");
-            return Err((what, Vec::new()));
+            return Err(Wrong::count(sent, records));
         }
-        body.shrink_to_fit();
-        Ok(Reply { text: body.into(), records })
+        Ok((body, records))
     }
 }
 
-fn is_json(line: &[u8]) -> bool {
+pub(super) fn is_json(line: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(line).is_ok()
 }
 
@@ -70,8 +67,8 @@ mod tests {
     use super::*;
 
     fn check(framing: Framing, body: &str, sent: usize) -> Option<String> {
-        let reply = framing.check(body.into(), sent).ok()?;
-        Some(String::from_utf8(reply.text.into()).unwrap())
+        let (text, _) = framing.check(body.into(), sent).ok()?;
+        Some(String::from_utf8(text).unwrap())
     }
 
     #[test]

@@ -1,16 +1,14 @@
 //! Cuts text into whole lines, without copying or parsing them.
 
-use std::io::{self, Read};
-use std::sync::Arc;
+use std::io::{self, BufRead, Read};
 
 use bytes::BytesMut;
 use chunkrelay_actors::Records;
 
-use super::block::BlockBuilder;
-use super::{Block, MOST_RECORD_BYTES, Origin};
+use super::{BLOCK_BYTES, Blocks, MOST_RECORD_BYTES, Source, needs_a_flag, too_long};
+use crate::records::block::BlockBuilder;
+use crate::records::{Block, Origin};
 
-/// Small enough to stay in the processor's cache between being read and being scanned.
-const BUFFER_BYTES: usize = 250 << 10;
 const LEAST_READ_BYTES: usize = 4 << 10;
 
 /// Gives a block for each read that completes a line, so a slow input is never held back.
@@ -24,8 +22,7 @@ pub(super) struct Lines<R> {
 }
 
 impl<R: Read> Lines<R> {
-    pub fn new(source: R, input: Arc<str>) -> Self {
-        let next = Origin { input, line: 1 };
+    pub fn new(source: R, next: Origin) -> Self {
         Self { source, buffer: BytesMut::new(), filled: 0, next, has_ended: false }
     }
 
@@ -51,12 +48,9 @@ impl<R: Read> Lines<R> {
 
     fn renew_buffer(&mut self) -> io::Result<()> {
         if self.filled > MOST_RECORD_BYTES {
-            let (line, limit) = (self.next.line, MOST_RECORD_BYTES >> 20);
-            return Err(io::Error::other(format!(
-                "line {line} is longer than the limit of {limit} MiB; records must be one to a line"
-            )));
+            return Err(too_long(self.next.line));
         }
-        let size = (self.filled * 2).clamp(BUFFER_BYTES, MOST_RECORD_BYTES + BUFFER_BYTES);
+        let size = (self.filled * 2).clamp(BLOCK_BYTES, MOST_RECORD_BYTES + BLOCK_BYTES);
         let mut buffer = BytesMut::zeroed(size);
         buffer[..self.filled].copy_from_slice(&self.buffer[..self.filled]);
         self.buffer = buffer;
@@ -81,8 +75,19 @@ impl<R: Read> Iterator for Lines<R> {
     }
 }
 
+pub(super) fn json_lines(mut text: Source, first: Origin) -> io::Result<Blocks> {
+    // Only the start is looked at: a malformed line further on is the server's to refuse.
+    let advice = match text.fill_buf()?.trim_ascii_start() {
+        [b'P', b'A', b'R', ..] => "it is Parquet; pass --format parquet",
+        [b'[' | b'{', b'\r' | b'\n', ..] => "its JSON is spread over lines; pass --format json",
+        [0, ..] | [_, 0, ..] => "it is not UTF-8; name its encoding with --encoding, as in utf-16",
+        _ => return Ok(Box::new(Lines::new(text, first).map(|block| block.map(tidy_json)))),
+    };
+    Err(needs_a_flag(advice.into()))
+}
+
 /// Drops blank lines, carriage returns, and the byte-order marks of files that were joined.
-pub(super) fn tidy_json(block: Block) -> Block {
+fn tidy_json(block: Block) -> Block {
     fn tidy(line: &[u8]) -> Option<&[u8]> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);

@@ -1,0 +1,106 @@
+//! Checks the settings of a run against each other, and works out what they ask for.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use super::Arguments;
+use crate::batch::Plan;
+use crate::protocol::Protocol;
+use crate::protocol::dialect::{Dialect, Framing};
+use crate::records::{Format, Input, ReadOptions, Screen};
+use crate::settings::TEXT_FIELD;
+use crate::worker::Filter;
+
+pub(super) struct Job {
+    pub plan: Plan,
+    pub protocol: Protocol,
+    /// What local workers do, if there are no servers.
+    pub filter: Option<Filter>,
+}
+
+impl Arguments {
+    pub(super) fn job(&self) -> Result<Job, String> {
+        let (filter, inputs) = (self.local_filter()?, self.find_inputs()?);
+        let has_lines = inputs.iter().any(|input| input.format == Format::Lines);
+        let plain_lines =
+            self.api.is_native() && (has_lines || self.files.format == Some(Format::Lines));
+        let mut protocol = self.servers.protocol();
+        protocol.rules.clone_from(&self.pool.classify);
+        self.api.apply(&mut protocol, Framing { plain_lines, one_to_one: self.one_to_one })?;
+        let screen = screen(protocol.dialect.clone(), has_lines);
+        let reading = match self.replay {
+            None => ReadOptions { screen, ..self.files.read_options() },
+            Some(_) => ReadOptions {
+                screen,
+                limit: self.files.read_options().limit,
+                ..ReadOptions::default()
+            },
+        };
+        // The other reading flags show in the records, whose hash is checked.
+        let mut processing: BTreeMap<_, _> = self.api.identity().collect();
+        processing.extend(plain_lines.then(|| ("--format", "lines".to_owned())));
+        processing.extend(self.one_to_one.then(|| ("--one-to-one", String::new())));
+        processing
+            .extend(self.rejects.as_ref().map(|path| ("--rejects", path.display().to_string())));
+        processing.extend(filter.as_ref().map(|filter| ("--exec or --jq", filter.identity())));
+        let plan = Plan {
+            inputs,
+            reading,
+            conversion: self.files.conversion(self.output.as_deref(), plain_lines)?,
+            output: self.output.clone(),
+            rejects: self.rejects.clone(),
+            also_written: self.report.iter().cloned().collect(),
+            restart: self.restart,
+            max_rejects: self.max_rejects,
+            processing,
+        };
+        Ok(Job { plan, protocol, filter })
+    }
+
+    fn local_filter(&self) -> Result<Option<Filter>, String> {
+        match (self.filter.filter()?, self.servers.servers.is_empty()) {
+            (Some(_), _) if !self.api.is_native() => {
+                Err("--api needs --server, and not --exec or --jq".into())
+            }
+            (None, true) => {
+                Err("say who does the work, with --server URL, --exec CMD or --jq FILTER".into())
+            }
+            (Some(_), false) => {
+                Err("give --server, or --exec or --jq for local workers, not both".into())
+            }
+            (filter, _) => Ok(filter),
+        }
+    }
+
+    fn find_inputs(&self) -> Result<Vec<Input>, String> {
+        let inputs = match &self.replay {
+            None => Input::find(&self.inputs, self.files.format)?,
+            Some(_) if !self.inputs.is_empty() => {
+                return Err("give INPUT or --replay, not both".into());
+            }
+            Some(rejects) => Input::find(std::slice::from_ref(rejects), Some(Format::Rejects))?,
+        };
+        if inputs.iter().any(Input::is_standard) && io::stdin().is_terminal() {
+            tracing::info!("reading records from the keyboard; Ctrl-D ends them");
+        }
+        Ok(inputs)
+    }
+}
+
+/// A dialect that looks inside records gets a line of plain text as an object with one field.
+fn screen(dialect: Arc<dyn Dialect>, has_lines: bool) -> Option<Screen> {
+    if dialect.only_moves_bytes() {
+        return None;
+    }
+    Some(Arc::new(move |record| {
+        if !has_lines {
+            return dialect.check(record).map(|()| None);
+        }
+        let text = str::from_utf8(record)
+            .map_err(|_| "it is not UTF-8; name the encoding with --encoding")?;
+        let object =
+            serde_json::json!({TEXT_FIELD: text.trim_end_matches('\r')}).to_string().into_bytes();
+        dialect.check(&object).map(|()| Some(object))
+    }))
+}

@@ -1,0 +1,134 @@
+//! The APIs that servers speak. A dialect only translates: records to a request, and a reply to
+//! results. It sends nothing and never retries.
+
+mod chat;
+mod custom;
+mod embeddings;
+mod framing;
+mod native;
+mod result_field;
+mod template;
+mod vectors;
+
+use bytes::Bytes;
+use chunkrelay_actors::{Records, Reply};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Method, StatusCode, Url};
+
+pub use self::chat::Chat;
+pub use self::custom::Custom;
+pub use self::embeddings::{Embeddings, Flavour};
+pub use self::framing::Framing;
+pub use self::native::Native;
+pub use self::result_field::ResultField;
+pub use self::template::Template;
+use super::{Address, Usage};
+
+pub trait Dialect: Send + Sync {
+    fn ping_url(&self, address: &Address) -> Url;
+
+    /// Says why a record could never be sent, so that it is rejected without troubling a server.
+    fn check(&self, record: &[u8]) -> Result<(), String>;
+
+    fn build(&self, address: &Address, records: &Records) -> Result<Call, String>;
+
+    fn read(&self, records: &Records, body: Vec<u8>) -> Result<Answer, Wrong>;
+
+    /// The most records that one request can carry.
+    fn most_records(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether it looks inside no record, and so needs no `check` and no thread of its own.
+    fn only_moves_bytes(&self) -> bool {
+        false
+    }
+
+    fn is_success(&self, status: StatusCode) -> bool {
+        status == StatusCode::OK
+    }
+
+    /// Hosted APIs answer an unknown path in all sorts of ways. Their chunks show their health.
+    fn has_no_ping(&self, status: StatusCode) -> bool {
+        matches!(status.as_u16(), 300..=428 | 501)
+    }
+
+    /// The length of the vector in one of its earlier results.
+    fn vector_length_in(&self, _result: &[u8]) -> Option<usize> {
+        None
+    }
+}
+
+/// A request, apart from what every request to that server has.
+pub struct Call {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Vec<Bytes>,
+}
+
+impl Call {
+    fn post(url: Url, content_type: &'static str, body: Vec<Bytes>) -> Self {
+        let headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
+        Self { method: Method::POST, url, headers, body }
+    }
+
+    /// `own` is the field that carries the records, which no extra parameter can replace.
+    fn post_json(url: Url, parameters: &Parameters, own: (&str, serde_json::Value)) -> Self {
+        let mut object = parameters.clone();
+        object.insert(own.0.into(), own.1);
+        Self::post(
+            url,
+            "application/json",
+            vec![serde_json::Value::Object(object).to_string().into()],
+        )
+    }
+}
+
+/// Fields that go into every request's body.
+pub type Parameters = serde_json::Map<String, serde_json::Value>;
+
+pub struct Answer {
+    pub reply: Reply,
+    pub usage: Usage,
+    pub vector_length: Option<usize>,
+}
+
+impl Answer {
+    fn of_lines(mut text: Vec<u8>, records: usize) -> Self {
+        text.shrink_to_fit();
+        Self {
+            reply: Reply { text: text.into(), records },
+            usage: Usage::default(),
+            vector_length: None,
+        }
+    }
+}
+
+/// A successful reply that is not what was asked for.
+#[derive(Debug)]
+pub struct Wrong {
+    pub what: String,
+    /// The text at fault, if any is worth quoting.
+    pub text: Vec<u8>,
+}
+
+impl From<String> for Wrong {
+    fn from(what: String) -> Self {
+        Self { what, text: Vec::new() }
+    }
+}
+
+impl Wrong {
+    fn count(sent: usize, received: usize) -> Self {
+        format!("{sent} records were sent and {received} came back, not one to one").into()
+    }
+
+    fn unexpected(why: impl std::fmt::Display, body: &[u8]) -> Self {
+        Self {
+            what: format!("the reply is not as expected ({why})"),
+            text: body[..body.len().min(4096)].into(),
+        }
+    }
+}

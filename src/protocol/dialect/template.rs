@@ -1,0 +1,77 @@
+//! Text with a record's fields in it, written `{title}` or `{{title}}`. Any other brace is plain
+//! text, so that a prompt can show JSON.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::records::{Fields, text_of};
+
+static PLACEHOLDER: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"\\\{|\{\{ *(\w[\w .-]*?) *\}\}|\{(\w[\w .-]*)\}").ok());
+
+#[derive(Clone, Debug, Default)]
+pub struct Template(Vec<Piece>);
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    Field(String),
+}
+
+impl Template {
+    pub fn parse(text: &str) -> Self {
+        let (mut pieces, mut done) = (Vec::new(), 0);
+        for found in PLACEHOLDER.iter().flat_map(|placeholder| placeholder.captures_iter(text)) {
+            pieces.push(Piece::Text(text[done..found.get_match().start()].into()));
+            let name = found.get(1).or(found.get(2));
+            pieces.push(
+                name.map_or(Piece::Text("{".into()), |name| Piece::Field(name.as_str().into())),
+            );
+            done = found.get_match().end();
+        }
+        pieces.push(Piece::Text(text[done..].into()));
+        Self(pieces)
+    }
+
+    pub fn of_field(name: &str) -> Self {
+        Self(vec![Piece::Field(name.into())])
+    }
+
+    pub fn has_fields(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Field(_)))
+    }
+
+    /// `escape` is applied to what comes from the record, and to nothing else.
+    pub(super) fn fill(
+        &self,
+        fields: &Fields<'_>,
+        escape: impl Fn(&str) -> Cow<'_, str>,
+    ) -> Result<String, String> {
+        let mut text = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(plain) => text += plain,
+                Piece::Field(name) => match fields.get(name) {
+                    Some(value) if value.get() == "null" => {
+                        return Err(format!("its field {name:?} is null"));
+                    }
+                    Some(value) => text += &escape(&text_of(value)),
+                    None => {
+                        let names: Vec<_> =
+                            fields.0.iter().map(|(name, _)| name).take(20).collect();
+                        return Err(format!("it has no field {name:?}, only {names:?}"));
+                    }
+                },
+            }
+        }
+        Ok(text)
+    }
+
+    /// The text for a model. APIs refuse an empty one, and a whole batch with it.
+    pub(super) fn text_for(&self, record: &[u8]) -> Result<String, String> {
+        let text = self.fill(&super::result_field::fields_of(record)?, |text| text.into())?;
+        if text.trim().is_empty() { Err("its text is empty".into()) } else { Ok(text) }
+    }
+}

@@ -1,0 +1,69 @@
+//! A JSON object's top level, with its values left as they were written.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// The fields in their order. Numbers keep their spelling, since no value is parsed.
+pub struct Fields<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
+
+/// A string that is borrowed unless it has escapes.
+#[derive(serde::Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Fields<'a> {
+    pub fn parse(object: &'a [u8]) -> serde_json::Result<Self> {
+        // Checking UTF-8 once is much quicker than checking each string.
+        str::from_utf8(object).map_or_else(|_| serde_json::from_slice(object), serde_json::from_str)
+    }
+
+    /// The field called `name` or, failing that, the one at the path `a.b`.
+    pub fn get(&self, name: &str) -> Option<&'a RawValue> {
+        let own =
+            |name: &str| self.0.iter().rev().find(|(key, _)| key == name).map(|(_, value)| *value);
+        own(name).or_else(|| {
+            let (parent, rest) = name.split_once('.')?;
+            Self::parse(own(parent)?.get().as_bytes()).ok()?.get(rest)
+        })
+    }
+}
+
+/// A string's content, and any other value's JSON.
+pub fn text_of(value: &RawValue) -> Cow<'_, str> {
+    let json = value.get();
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(plain) if !plain.contains('\\') => plain.into(),
+        // Half a surrogate pair has no text, so its escapes are kept.
+        Some(escaped) => serde_json::from_str(json).map_or(escaped.into(), |Text(text)| text),
+        None => json.into(),
+    }
+}
+
+/// Appends `text` as a JSON string.
+pub fn push_string(json: &mut Vec<u8>, text: &str) {
+    // Writing a string to memory cannot fail.
+    let _ = serde_json::to_writer(json, text);
+}
+
+impl<'a> Deserialize<'a> for Fields<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::with_capacity(16)))
+    }
+}
+
+impl<'a> Visitor<'a> for Fields<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a JSON object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some((Text(key), value)) = map.next_entry()? {
+            self.0.push((key, value));
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,127 @@
+//! CSV and TSV: each row becomes an object of strings, with no guessing at types.
+
+use std::io;
+
+use super::header::{self, Header};
+use super::rows::{Row, Rows};
+use super::{Source, needs_a_flag};
+use crate::records::block::BlockBuilder;
+use crate::records::{Block, Origin, push_string};
+
+pub(super) const ENCODING_HINT: &str =
+    "name the file's encoding with --encoding, as in windows-1252 or utf-16";
+const STRAY_QUOTE: &str =
+    "a quote is not closed, or has text after it; inside a quoted cell, write a quote twice";
+/// If most of these first rows do not fit the header, it is the header that is wrong.
+const TRIAL_ROWS: usize = 20;
+
+pub(super) struct Table {
+    rows: Rows,
+    header: Option<Header>,
+    origin: Origin,
+    trial: Option<Trial>,
+}
+
+#[derive(Default)]
+struct Trial {
+    rows: usize,
+    misfits: usize,
+}
+
+enum Flaw {
+    Width(usize),
+    Other(String),
+}
+
+impl Table {
+    pub fn open(text: Source, first: Origin, delimiter: Option<u8>) -> io::Result<Self> {
+        let mut rows = Rows::new(text, first.line);
+        let header = header::read(&mut rows, delimiter, &first.input)?;
+        Ok(Self { rows, header, origin: first, trial: Some(Trial::default()) })
+    }
+
+    fn next_block(&mut self) -> io::Result<Option<Block>> {
+        let Some(header) = &self.header else { return Ok(None) };
+        let (mut block, mut object) = (BlockBuilder::default(), Vec::new());
+        loop {
+            while let Some(row) = self.rows.next() {
+                if row.is_blank() {
+                    continue;
+                }
+                self.origin.line = row.line;
+                let written = write_object(&mut object, &row, header);
+                if let Some(trial) = self.trial.as_mut().filter(|trial| trial.rows < TRIAL_ROWS) {
+                    trial.rows += 1;
+                    trial.misfits += usize::from(matches!(written, Err(Flaw::Width(_))));
+                }
+                match written {
+                    Ok(()) => block.push(&self.origin, &object),
+                    Err(flaw) => block.push_unreadable(
+                        self.origin.clone(),
+                        row.raw.into(),
+                        flaw.describe(header),
+                    ),
+                }
+            }
+            if !block.is_empty() || !self.rows.fill()? {
+                break;
+            }
+        }
+        if self.trial.take().is_some_and(|trial| trial.misfits * 2 > trial.rows) {
+            let (Header { line, raw, keys, .. }, most_chars) = (header, 60);
+            return Err(needs_a_flag(format!(
+                "most rows do not have the {} columns of the header, {:?} at line {line}; if a title comes \
+                 before the header, pass --skip-lines with its number of lines, or else check --delimiter",
+                keys.len(),
+                raw.chars().take(most_chars).collect::<String>()
+            )));
+        }
+        Ok((!block.is_empty()).then(|| block.finish()))
+    }
+}
+
+impl Iterator for Table {
+    type Item = io::Result<Block>;
+
+    fn next(&mut self) -> Option<io::Result<Block>> {
+        self.next_block().transpose()
+    }
+}
+
+impl Flaw {
+    fn describe(self, header: &Header) -> String {
+        match self {
+            Self::Width(cells) => {
+                format!("the row has {cells} cells and the header has {}", header.keys.len())
+            }
+            Self::Other(message) => message,
+        }
+    }
+}
+
+/// Many programs write TSV with no quoting at all, so there a stray quote is plain text.
+pub(super) fn cells_of<'a>(row: &'a Row<'_>, delimiter: u8) -> io::Result<Vec<&'a [u8]>> {
+    match (row.has_stray_quote, delimiter) {
+        (false, _) => Ok(row.cells().collect()),
+        (true, b'\t') => Ok(row.raw.split(|&byte| byte == b'\t').collect()),
+        (true, _) => Err(io::Error::other(STRAY_QUOTE)),
+    }
+}
+
+fn write_object(object: &mut Vec<u8>, row: &Row<'_>, header: &Header) -> Result<(), Flaw> {
+    let cells = cells_of(row, header.delimiter).map_err(|error| Flaw::Other(error.to_string()))?;
+    let beyond = cells.get(header.keys.len()..);
+    if !beyond.is_some_and(|beyond| beyond.iter().all(|cell| cell.trim_ascii().is_empty())) {
+        return Err(Flaw::Width(cells.len()));
+    }
+    object.clear();
+    for (key, cell) in header.keys.iter().zip(cells) {
+        let text = simdutf8::basic::from_utf8(cell)
+            .map_err(|_| Flaw::Other(format!("it is not UTF-8; {ENCODING_HINT}")))?;
+        object.push(if object.is_empty() { b'{' } else { b',' });
+        object.extend_from_slice(key);
+        push_string(object, text);
+    }
+    object.push(b'}');
+    Ok(())
+}
