@@ -28,7 +28,8 @@ fn gzip(text: &str) -> Vec<u8> {
 fn a_table_gives_the_same_records_however_it_was_saved() {
     let csv = "id,name\n007,\"Zoë, \"\"Z\"\"\"\n8,\n";
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-    let saved: [(&str, Vec<u8>, &str); 13] = [
+    let saved: [(&str, Vec<u8>, &str); 14] = [
+        ("t.csv", "id; name\n007; Zoë, \"Z\"\n8; \n".into(), ""),
         ("t.csv", csv.into(), ""),
         ("T.CSV", format!("\u{feff}{}", csv.replace('\n', "\r\n")).into(), ""),
         ("t.csv", csv.trim_end().replace('\n', "\r").into(), ""),
@@ -57,12 +58,13 @@ fn an_ambiguous_file_names_the_flag_to_use() {
         ("t.csv", b"i\0d\0\n\0", "--encoding"),
         ("t.csv", b"id\ncaf\xe9\n", "--encoding"),
         ("t.jsonl", b"[\n  {\"a\": 1}\n]\n", "--format json"),
-        ("t.json", b"[1,2]\n[3,4]\n", "--format jsonl"),
+        ("t.tsv", b"id,name\n1,a\n", "--delimiter"),
         ("t", b"PAR1\x15\x04", "--format parquet"),
     ];
     for (name, bytes, flag) in unclear {
         assert_eq!(read(name, bytes, "").exits(2).says(flag).stdout, "");
     }
+    read("t.json", "[1]\n[2]\n", "").exits(1).says("--format jsonl");
 }
 
 #[test]
@@ -188,12 +190,12 @@ fn text_that_a_spreadsheet_would_run_gets_an_apostrophe() {
     let (folder, ended) = written("t.csv", &lines, "");
     assert_eq!(
         folder.read("t.csv"),
-        "'=x\n'=1+1\n'@SUM(A1)\n'-2+3+cmd\n' +A1\n-12.5e3\n+49 (30) 123-456\n-\na=b\n"
+        "'=x\n'=1+1\n'@SUM(A1)\n'-2+3+cmd\n\"' +A1\"\n-12.5e3\n+49 (30) 123-456\n-\na=b\n"
     );
     ended.says("5 cells");
     assert_eq!(
         written("t.csv", &lines, "--csv-verbatim").0.read("t.csv"),
-        format!("=x\n{}\n", cells.join("\n"))
+        format!("=x\n{}\n", cells.join("\n").replace(" +A1", "\" +A1\""))
     );
 }
 

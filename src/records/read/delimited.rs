@@ -6,7 +6,7 @@ use super::header::{self, Header};
 use super::rows::{Row, Rows};
 use super::{Source, needs_a_flag};
 use crate::records::block::BlockBuilder;
-use crate::records::{Block, Origin, push_string};
+use crate::records::{Block, Format, Origin, push_string};
 
 pub(super) const ENCODING_HINT: &str =
     "name the file's encoding with --encoding, as in windows-1252 or utf-16";
@@ -34,9 +34,14 @@ enum Flaw {
 }
 
 impl Table {
-    pub fn open(text: Source, first: Origin, delimiter: Option<u8>) -> io::Result<Self> {
+    pub fn open(
+        text: Source,
+        first: Origin,
+        format: Format,
+        delimiter: Option<u8>,
+    ) -> io::Result<Self> {
         let mut rows = Rows::new(text, first.line);
-        let header = header::read(&mut rows, delimiter, &first.input)?;
+        let header = header::read(&mut rows, format, delimiter, &first.input)?;
         Ok(Self { rows, header, origin: first, trial: Some(Trial::default()) })
     }
 
@@ -68,11 +73,10 @@ impl Table {
             }
         }
         if self.trial.take().is_some_and(|trial| trial.misfits * 2 > trial.rows) {
-            let (Header { line, raw, keys, .. }, most_chars) = (header, 60);
+            let (Header { line, raw, .. }, most_chars) = (header, 60);
             return Err(needs_a_flag(format!(
-                "most rows do not have the {} columns of the header, {:?} at line {line}; if a title comes \
+                "most rows do not fit the header, {:?} at line {line}; if a title comes \
                  before the header, pass --skip-lines with its number of lines, or else check --delimiter",
-                keys.len(),
                 raw.chars().take(most_chars).collect::<String>()
             )));
         }
@@ -118,6 +122,10 @@ fn write_object(object: &mut Vec<u8>, row: &Row<'_>, header: &Header) -> Result<
     for (key, cell) in header.keys.iter().zip(cells) {
         let text = simdutf8::basic::from_utf8(cell)
             .map_err(|_| Flaw::Other(format!("it is not UTF-8; {ENCODING_HINT}")))?;
+        let text = text
+            .strip_prefix(' ')
+            .filter(|_| header.is_spaced && !object.is_empty())
+            .unwrap_or(text);
         object.push(if object.is_empty() { b'{' } else { b',' });
         object.extend_from_slice(key);
         push_string(object, text);

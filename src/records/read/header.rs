@@ -5,12 +5,14 @@ use std::io;
 
 use super::needs_a_flag;
 use super::rows::Rows;
-use crate::records::push_string;
+use crate::records::{Format, push_string};
 
 pub(super) struct Header {
     pub line: u64,
     pub raw: String,
     pub delimiter: u8,
+    /// It was typed with a space after every delimiter, which is no part of the cell.
+    pub is_spaced: bool,
     /// `"name":` for each column. Spreadsheets add empty columns at the end, which have none.
     pub keys: Vec<Vec<u8>>,
 }
@@ -18,6 +20,7 @@ pub(super) struct Header {
 /// `None` if there is no row at all.
 pub(super) fn read(
     rows: &mut Rows,
+    format: Format,
     mut delimiter: Option<u8>,
     input: &str,
 ) -> io::Result<Option<Header>> {
@@ -31,7 +34,7 @@ pub(super) fn read(
                 .strip_prefix(b"sep=")
                 .and_then(|rest| <[u8; 1]>::try_from(rest).ok());
             delimiter = delimiter.or(named.map(|[named]| named));
-            let chosen = delimiter.map_or_else(|| delimiter_of(line), Ok)?;
+            let chosen = delimiter.map_or_else(|| delimiter_of(line, format), Ok)?;
             rows.set_delimiter(chosen);
             match rows.next() {
                 Some(row) if row.is_blank() || named.is_some() => continue,
@@ -41,13 +44,20 @@ pub(super) fn read(
                         .into_iter()
                         .map(str::from_utf8)
                         .collect();
-                    let names = names.ok().filter(|_| !raw.contains('\0')).ok_or_else(|| {
-                        needs_a_flag(format!(
-                            "the header at line {line} is not UTF-8; {}",
-                            super::delimited::ENCODING_HINT
-                        ))
-                    })?;
+                    let mut names =
+                        names.ok().filter(|_| !raw.contains('\0')).ok_or_else(|| {
+                            needs_a_flag(format!(
+                                "the header at line {line} is not UTF-8; {}",
+                                super::delimited::ENCODING_HINT
+                            ))
+                        })?;
+                    let is_spaced = names.len() > 1
+                        && raw.split(char::from(chosen)).skip(1).all(|name| name.starts_with(' '));
+                    if is_spaced {
+                        names[1..].iter_mut().for_each(|name| *name = name.trim_start());
+                    }
                     return Ok(Some(Header {
+                        is_spaced,
                         line,
                         raw,
                         delimiter: chosen,
@@ -67,13 +77,19 @@ fn is_line_break(byte: &u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-fn delimiter_of(line: &[u8]) -> io::Result<u8> {
+fn delimiter_of(line: &[u8], format: Format) -> io::Result<u8> {
     let unquoted = line.split(|&byte| byte == b'"').step_by(2);
     let found: Vec<_> = b",;\t"
         .iter()
         .filter(|candidate| unquoted.clone().any(|part| part.contains(candidate)))
         .collect();
     match found[..] {
+        [] | [.., b'\t'] if format == Format::Tsv => Ok(b'\t'),
+        [&other, ..] if format == Format::Tsv => Err(needs_a_flag(format!(
+            "the header has {:?} and no tab; pass --delimiter with what is between its columns, \
+             or --skip-lines if a title comes first",
+            char::from(other)
+        ))),
         [] if unquoted.clone().any(|part| part.contains(&b'|')) => Ok(b'|'),
         [] => Ok(b','),
         [&only] => Ok(only),

@@ -158,9 +158,8 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
         Format::Lines => Box::new(Lines::new(text()?, first)),
         Format::Jsonl => lines::json_lines(text()?, first)?,
         Format::Json => json::open(text()?, first)?,
-        Format::Csv => Box::new(delimited::Table::open(text()?, first, options.delimiter)?),
-        Format::Tsv => {
-            Box::new(delimited::Table::open(text()?, first, options.delimiter.or(Some(b'\t')))?)
+        Format::Csv | Format::Tsv => {
+            Box::new(delimited::Table::open(text()?, first, input.format, options.delimiter)?)
         }
         Format::Rejects => {
             Box::new(lines::json_lines(text()?, first)?.map(|block| rejects::replay(&block?)))

@@ -73,13 +73,14 @@ impl Table<'_> {
             let is_formula = !self.is_verbatim && is_formula(cell);
             self.converted.formulas_escaped += u64::from(is_formula);
             // A spreadsheet may be set to split at any of these, and would find a formula after one.
+            let may_split_elsewhere = self.delimiter == b',' || cells.len() == 1;
             let is_special = |byte: u8| {
                 matches!(byte, b'"' | b'\n' | b'\r' | b'\t')
-                    || (self.delimiter == b',' && matches!(byte, b',' | b';' | b'|'))
+                    | (may_split_elsewhere & matches!(byte, b',' | b';' | b'|'))
             };
             let is_quoted = looks_blank
-                || cell.bytes().fold(false, |found, byte| found | is_special(byte))
-                || cell.starts_with('\u{feff}');
+                || cell.starts_with([' ', '\u{feff}'])
+                || cell.bytes().fold(false, |found, byte| found | is_special(byte));
             self.text.extend(is_quoted.then_some(b'"'));
             self.text.extend(is_formula.then_some(b'\''));
             for piece in cell.split_inclusive('"') {
