@@ -43,6 +43,8 @@ pub struct Plan {
     pub also_written: Vec<PathBuf>,
     pub restart: bool,
     pub max_rejects: Option<u64>,
+    /// Whether to stop, rejecting nothing, if no record can be read.
+    pub guards_setup: bool,
     /// The settings that decide the results, by flag. A resumed run must have the same.
     pub processing: BTreeMap<&'static str, String>,
 }
@@ -87,7 +89,7 @@ impl Run {
         let mut feeder = Feeder::new(plan.inputs.clone(), plan.reading.clone(), tally.clone());
         let start = destination.starting_point(&plan)?;
         let (input_hash, known_good) = feeder.skip(&start.progress)?;
-        if start.progress.is_empty() && plan.max_rejects.is_none() {
+        if start.progress.is_empty() && plan.guards_setup {
             feeder.guard_against_reading_nothing();
         }
         let lane = LaneOptions {

@@ -214,8 +214,7 @@ impl Arguments {
         }
         let mut config = self.pool.config();
         config.most_chunk_records = protocol.dialect.most_records().unwrap_or(usize::MAX);
-        // Records that are replayed have all failed before, so it is no surprise if they all do again.
-        config.guard_setup = self.max_rejects.is_none() && self.replay.is_none();
+        config.guard_setup = self.guards_setup();
         Ok((Pool::start(protocol.endpoints(&addresses)?, config)?, local_workers))
     }
 

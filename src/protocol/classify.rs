@@ -18,9 +18,10 @@ const CLASSES: [FailureKind; 6] = [
     FailureKind::Misconfigured,
 ];
 
-static OUT_OF_MEMORY: LazyLock<Option<Regex>> = LazyLock::new(|| {
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static OUT_OF_MEMORY: LazyLock<Regex> = LazyLock::new(|| {
     let phrases = r"out.?of.?memory|heap space|MemoryError|\bOOM\b|bad_alloc|allocate memory|more system memory";
-    RegexBuilder::new(phrases).case_insensitive(true).build().ok()
+    RegexBuilder::new(phrases).case_insensitive(true).build().expect("a valid pattern")
 });
 
 /// Moves a status code, or error replies that match a pattern, to another class.
@@ -73,9 +74,7 @@ pub(super) fn classify(status: u16, body: &str, rules: &[Rule]) -> FailureKind {
         // It often quotes the record, whose text must not decide the class.
         422 => FailureKind::BadData,
         413 | 507 => FailureKind::Memory,
-        _ if OUT_OF_MEMORY.as_ref().is_some_and(|words| words.is_match(body)) => {
-            FailureKind::Memory
-        }
+        _ if OUT_OF_MEMORY.is_match(body) => FailureKind::Memory,
         429 | 503 => BUSY,
         400 => FailureKind::BadData,
         _ => FailureKind::Fault,

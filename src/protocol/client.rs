@@ -63,7 +63,8 @@ impl Clients {
         };
         let values =
             headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
-        let secrets = values.map(String::from).chain(address.secrets());
+        let secrets =
+            values.map(String::from).chain(address.secrets()).chain(protocol.dialect.secrets());
         Ok(Client {
             keeping: build(usize::MAX)?,
             fresh: build(0)?,

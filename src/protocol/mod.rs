@@ -67,13 +67,13 @@ impl Protocol {
     pub fn describe(&self, address: &Address, records: &Records) -> Result<String, String> {
         let call = self.dialect.build(address, records)?;
         let mut text = format!("{} {}\n", call.method, call.url);
-        for secret in address.secrets().filter(|secret| secret.len() >= client::LEAST_SECRET_CHARS)
-        {
-            text = text.replace(&secret, "***");
-        }
         let shared = client::headers_for(address, self)?;
         for (name, value) in call.headers.iter().filter(|(name, _)| !shared.contains_key(*name)) {
             text += &format!("{name}: {}\n", String::from_utf8_lossy(value.as_bytes()));
+        }
+        let secrets = address.secrets().chain(self.dialect.secrets());
+        for secret in secrets.filter(|secret| secret.len() >= client::LEAST_SECRET_CHARS) {
+            text = text.replace(&secret, "***");
         }
         shared.keys().for_each(|name| text += &format!("{name}: ***\n"));
         Ok(format!("{text}\n{}\n", String::from_utf8_lossy(&call.body.concat()).trim_end()))

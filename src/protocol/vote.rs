@@ -1,5 +1,5 @@
 //! The length that all vectors must have. Unless it is known, the servers' first replies vote on
-//! it, so that a server with the wrong model cannot set it by answering first.
+//! it, so that a server with the wrong model does not set it just by answering first.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -65,8 +65,9 @@ impl Ballot<'_> {
                 None => tokio::time::sleep(RECOUNT_EVERY).await,
                 Some(right) if right == length => return Ok(()),
                 Some(right) => {
-                    let message =
-                        format!("its vectors have {length} numbers, and the others have {right}");
+                    let message = format!(
+                        "its vectors have {length} numbers, and not the {right} of --dimensions or of the results so far"
+                    );
                     return Err(Failure::new(FailureKind::Fault, message));
                 }
             }

@@ -63,6 +63,10 @@ impl Input {
         Ok(Self { path: Some(path.into()), folder, metadata, format })
     }
 
+    pub(super) fn folders_below_the_named(&self) -> Option<&Path> {
+        self.path.as_ref()?.parent()?.strip_prefix(self.folder.as_ref()?).ok()
+    }
+
     pub fn is_standard(&self) -> bool {
         self.path.is_none()
     }

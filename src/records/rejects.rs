@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::block::BlockBuilder;
-use super::{Block, Origin};
+use super::{Block, Fields, Origin};
 
 /// One line of a rejects file.
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,10 +56,9 @@ pub(super) fn replay(rejects: &Block) -> io::Result<Block> {
         })?;
         let origin = Origin { input: reject.input.as_str().into(), line: reject.line };
         let record = reject.bytes();
-        let was_never_a_record = reject.server.is_none()
-            && serde_json::from_slice::<serde::de::IgnoredAny>(&record).is_err();
-        if was_never_a_record || record.contains(&b'\n') {
-            block.push_unreadable(origin, record, reject.error);
+        if (reject.server.is_none() && Fields::parse(&record).is_err()) || record.contains(&b'\n') {
+            let error = "it was never read as a record; mend the input, or rewrite `record` as a JSON object on one line";
+            block.push_unreadable(origin, record, error.into());
         } else {
             block.push(&origin, &record);
         }

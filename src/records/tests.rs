@@ -12,8 +12,11 @@ fn read_back(name: &str, write: impl FnOnce(&std::path::Path)) -> Vec<Value> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     write(&path);
-    let blocks =
-        read(Input::find(&[path], None).unwrap(), ReadOptions::default(), Default::default());
+    let blocks = read(
+        Input::find(&[path], None).unwrap(),
+        ReadOptions { quotes: Some(true), ..ReadOptions::default() },
+        Default::default(),
+    );
     let values = |block: super::Block| {
         assert!(block.unreadable.is_empty(), "{:?}", block.unreadable);
         block

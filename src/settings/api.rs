@@ -12,6 +12,8 @@ use crate::protocol::{Header, Protocol};
 
 /// The field that a line of plain text is given, for an API that works on fields.
 pub const TEXT_FIELD: &str = "text";
+/// A bare `.[]` would take the fields of an error object for results.
+const ITEMS_OF_AN_ARRAY: &str = r#"if type == "array" then .[] else error("it is not an array; say where the results are") end"#;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Api {
@@ -208,6 +210,9 @@ impl ApiSettings {
             ],
             _ => &["--model", "--field", "--prompt", "--param", "--dimensions"],
         };
+        if self.custom.ping_path.is_some() && self.api() != Api::Custom {
+            return Err("--ping-path goes with --api custom".into());
+        }
         let idle = self
             .identity()
             .find(|(flag, _)| !matches!(*flag, "--api" | "--into") && !used.contains(flag));
@@ -257,33 +262,42 @@ impl ApiSettings {
             Filter::compile(code, variables).map_err(|why| format!("{flag}: {why}"))
         };
         let templated = headers.extract_if(.., |header| header.template().has_fields());
-        let mut custom = Custom {
+        let headers: Vec<_> =
+            templated.map(|header| (header.name.clone(), header.template())).collect();
+        let path = Template::parse(settings.path.as_deref().unwrap_or_default());
+        let query: Vec<_> = settings
+            .query
+            .iter()
+            .map(|(name, value)| (name.clone(), Template::parse(value)))
+            .collect();
+        let has_fields = path.has_fields()
+            || !headers.is_empty()
+            || query.iter().any(|(_, value)| value.has_fields());
+        let is_per_record = settings.per_record || has_fields || !has_body;
+        if !has_body && !self.parameters().is_empty() {
+            return Err(format!(
+                "--model and --param go in the body, and {method} has none; use --query"
+            ));
+        }
+        let request = settings.request.as_deref().unwrap_or(".");
+        let response = settings.response.as_deref().unwrap_or(if is_per_record {
+            "."
+        } else {
+            ITEMS_OF_AN_ARRAY
+        });
+        Ok(Custom {
             method,
-            path: Template::parse(settings.path.as_deref().unwrap_or_default()),
-            query: settings
-                .query
-                .iter()
-                .map(|(name, value)| (name.clone(), Template::parse(value)))
-                .collect(),
-            headers: templated.map(|header| (header.name.clone(), header.template())).collect(),
+            path,
+            query,
+            headers,
+            has_fields,
             ping_path: settings.ping_path.clone().unwrap_or_else(|| "/ping".into()),
-            is_per_record: settings.per_record || !has_body,
-            request: has_body
-                .then(|| compile("--request", settings.request.as_deref().unwrap_or("."), &[]))
-                .transpose()?,
+            is_per_record,
+            request: has_body.then(|| compile("--request", request, &[])).transpose()?,
             parameters: self.parameters(),
-            response: compile(
-                "--response",
-                settings.response.as_deref().unwrap_or(".[]"),
-                &Custom::VARIABLES,
-            )?,
+            response: compile("--response", response, &Custom::VARIABLES)?,
             into: self.into.clone().map(ResultField),
             is_one_to_one: framing.one_to_one,
-        };
-        custom.is_per_record |= custom.has_templates();
-        if custom.is_per_record && settings.response.is_none() {
-            custom.response = compile("--response", ".", &Custom::VARIABLES)?;
-        }
-        Ok(custom)
+        })
     }
 }

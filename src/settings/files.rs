@@ -25,6 +25,10 @@ pub struct FileSettings {
     #[arg(long, value_name = "CHARACTER", value_parser = delimiter)]
     delimiter: Option<u8>,
 
+    /// Whether quotes enclose cells in CSV and TSV input, or are plain text [default: true]
+    #[arg(long, value_name = "BOOL")]
+    quotes: Option<bool>,
+
     /// Pass over this many lines at the start of each input, such as a title
     #[arg(long, value_name = "N")]
     skip_lines: Option<u64>,
@@ -55,10 +59,11 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
 
 impl FileSettings {
     pub fn read_options(&self) -> ReadOptions {
-        let Self { encoding, delimiter, limit, .. } = *self;
+        let Self { encoding, delimiter, quotes, limit, .. } = *self;
         ReadOptions {
             encoding,
             delimiter,
+            quotes,
             skip_lines: self.skip_lines.unwrap_or(0),
             limit,
             screen: None,

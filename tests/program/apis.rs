@@ -241,6 +241,30 @@ fn the_text_of_a_record_is_escaped_in_a_path_a_query_and_a_header() {
 }
 
 #[test]
+fn an_error_object_is_not_taken_for_results_and_a_key_in_the_query_stays_secret() {
+    let server = Mock::new(|request| Answer::new(200, &json!({"error": request.path}).to_string()));
+    let (folder, line) = (
+        Folder::with_input(texts(3)),
+        format!("run in --query key=hunter2 --server {}/x", server.url),
+    );
+    let ended = folder.run(&line).exits(1).says("not an array");
+    assert!(ended.stdout.is_empty() && !ended.stderr.contains("hunter2"));
+    assert!(folder.run(&format!("{line} --dry-run")).stdout.contains("/x?key=***"));
+}
+
+#[test]
+fn a_field_may_have_any_name_but_may_not_leave_a_path_empty() {
+    let line = "run in --dry-run --server localhost --method DELETE --path '/at/{price ($)}'";
+    assert!(
+        Folder::with_input(r#"{"price ($)":5}"#)
+            .run(line)
+            .stdout
+            .starts_with("DELETE http://localhost/at/5\n")
+    );
+    Folder::with_input(r#"{"price ($)":""}"#).run(line).exits(2).says("an empty field");
+}
+
+#[test]
 fn into_adds_the_results_of_our_own_workers_too() {
     let ended = Folder::with_input(texts(30))
         .run("run in --jq '[(.text | tonumber), 0.5]' --into embedding");

@@ -28,7 +28,8 @@ fn gzip(text: &str) -> Vec<u8> {
 fn a_table_gives_the_same_records_however_it_was_saved() {
     let csv = "id,name\n007,\"Zoë, \"\"Z\"\"\"\n8,\n";
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-    let saved: [(&str, Vec<u8>, &str); 14] = [
+    let saved: [(&str, Vec<u8>, &str); 15] = [
+        ("t.csv", format!("Title\n{csv}").replace('\n', "\r").into(), "--skip-lines 1"),
         ("t.csv", "id; name\n007; Zoë, \"Z\"\n8; \n".into(), ""),
         ("t.csv", csv.into(), ""),
         ("T.CSV", format!("\u{feff}{}", csv.replace('\n', "\r\n")).into(), ""),
@@ -64,6 +65,9 @@ fn an_ambiguous_file_names_the_flag_to_use() {
     for (name, bytes, flag) in unclear {
         assert_eq!(read(name, bytes, "").exits(2).says(flag).stdout, "");
     }
+    let inches = "id\ttext\n3\t\"open\n4\tsize 5\"\n";
+    read("t.tsv", inches, "").exits(2).says("--quotes false");
+    assert_eq!(read("t.tsv", inches, "--quotes false").exits(0).stdout.lines().count(), 2);
     read("t.json", "[1]\n[2]\n", "").exits(1).says("--format jsonl");
 }
 
@@ -151,6 +155,54 @@ fn a_folder_is_read_in_order_of_name_without_its_markers() {
     );
     assert_eq!(folder.run("run data --exec cat --limit 2").exits(0).stdout, "1\n2\n");
     folder.run("run data --exec cat -o data/out.jsonl").exits(2).says("write it elsewhere");
+}
+
+#[test]
+fn the_columns_in_the_names_of_partition_folders_are_kept() {
+    let folder = Folder::new();
+    std::fs::create_dir_all(folder.path("data/city=K%C3%B6ln/n=9")).unwrap();
+    folder.write("data/city=K%C3%B6ln/n=9/part.csv", "n\n1\n");
+    assert_eq!(
+        folder.run("run data --exec cat").exits(0).stdout,
+        "{\"n\":\"1\",\"city\":\"Köln\"}\n"
+    );
+}
+
+#[test]
+fn the_last_day_of_9999_survives_as_spark_stores_it() {
+    use parquet::data_type::{Int96, Int96Type};
+    let folder = Folder::new();
+    let schema =
+        parquet::schema::parser::parse_message_type("message row { required int96 until; }")
+            .unwrap();
+    let file = std::fs::File::create(folder.path("t.parquet")).unwrap();
+    let mut writer =
+        parquet::file::writer::SerializedFileWriter::new(file, schema.into(), Default::default())
+            .unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let julian_day = 5_373_484;
+    column
+        .typed::<Int96Type>()
+        .write_batch(&[Int96::from(vec![0, 0, julian_day])], None, None)
+        .unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.close().unwrap();
+    assert_eq!(
+        folder.run("run t.parquet --exec cat").exits(0).stdout,
+        "{\"until\":\"9999-12-31T00:00:00\"}\n"
+    );
+}
+
+#[test]
+fn a_row_that_was_never_read_is_replayed_only_once_it_is_mended() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id,name\n1,a\n42\n43\n");
+    folder.run("run t.csv -o out --exec cat").exits(3);
+    folder.write("mended", folder.read("out.rejects.jsonl").replace(r#""43""#, r#""{\"id\":43}""#));
+    let ended = folder.run("run --replay mended --exec cat").exits(3).says("rewrite `record`");
+    assert_eq!(ended.stdout, "{\"id\":43}\n");
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::Arguments;
 use crate::batch::Plan;
-use crate::protocol::Protocol;
-use crate::protocol::dialect::{Dialect, Framing};
+use crate::protocol::dialect::{Dialect, Framing, Template};
+use crate::protocol::{Header, Protocol};
 use crate::records::{Format, Input, ReadOptions, Screen};
 use crate::settings::TEXT_FIELD;
 use crate::worker::Filter;
@@ -44,6 +44,12 @@ impl Arguments {
         processing
             .extend(self.rejects.as_ref().map(|path| ("--rejects", path.display().to_string())));
         processing.extend(filter.as_ref().map(|filter| ("--exec or --jq", filter.identity())));
+        let templated =
+            self.servers.headers.iter().map(Header::template).filter(Template::has_fields);
+        let fields: Vec<_> = templated.flat_map(Template::into_field_names).collect();
+        processing.extend(
+            (!self.api.is_native() && !fields.is_empty()).then(|| ("--header", fields.join("\n"))),
+        );
         let plan = Plan {
             inputs,
             reading,
@@ -53,9 +59,15 @@ impl Arguments {
             also_written: self.report.iter().cloned().collect(),
             restart: self.restart,
             max_rejects: self.max_rejects,
+            guards_setup: self.guards_setup(),
             processing,
         };
         Ok(Job { plan, protocol, filter })
+    }
+
+    /// Records that are replayed have all failed before, so it is no surprise if they all do again.
+    pub(super) fn guards_setup(&self) -> bool {
+        self.max_rejects.is_none() && self.replay.is_none()
     }
 
     fn local_filter(&self) -> Result<Option<Filter>, String> {

@@ -21,6 +21,8 @@ pub struct Custom {
     pub path: Template,
     pub query: Vec<(String, Template)>,
     pub headers: Vec<(HeaderName, Template)>,
+    /// Whether any of those three takes text from the record.
+    pub has_fields: bool,
     pub ping_path: String,
     /// Each request is for one record, and not for an array of them.
     pub is_per_record: bool,
@@ -37,17 +39,8 @@ impl Custom {
     /// What was sent, for the response filter: the first record, and all of them.
     pub const VARIABLES: [&str; 2] = ["record", "records"];
 
-    pub fn has_templates(&self) -> bool {
-        let values = self
-            .query
-            .iter()
-            .map(|(_, value)| value)
-            .chain(self.headers.iter().map(|(_, value)| value));
-        values.chain([&self.path]).any(Template::has_fields)
-    }
-
     fn fields<'a>(&self, record: &'a [u8]) -> Result<Fields<'a>, String> {
-        if self.has_templates() || self.into.is_some() {
+        if self.has_fields || self.into.is_some() {
             fields_of(record)
         } else {
             Ok(Fields(Vec::new()))
@@ -58,6 +51,15 @@ impl Custom {
         let filled = self.path.fill(fields, in_a_url)?;
         let (path, own_query) =
             filled.split_once('?').map_or((&*filled, None), |(path, query)| (path, Some(query)));
+        if self
+            .path
+            .fill(fields, |text| if text.is_empty() { "\0" } else { "" }.into())?
+            .split('?')
+            .next()
+            .is_some_and(|path| path.contains('\0'))
+        {
+            return Err(format!("an empty field would leave the path at {path}"));
+        }
         // No escape keeps these from climbing the path.
         if path.split('/').any(|segment| matches!(segment, "." | "..")) {
             return Err(format!("the path {path} has a step of dots"));
@@ -166,6 +168,19 @@ impl Dialect for Custom {
                 Ok(Answer::of_lines(results.concat(), results.len()))
             }
         }
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        let values = self
+            .query
+            .iter()
+            .map(|(_, value)| value)
+            .chain(self.headers.iter().map(|(_, value)| value));
+        let fixed =
+            values.flat_map(Template::fixed_text).chain(self.path.fixed_text().flat_map(|text| {
+                text.split(['&', '?']).filter_map(|pair| Some(pair.split_once('=')?.1))
+            }));
+        fixed.flat_map(|text| [text.to_owned(), in_a_url(text).into()]).collect()
     }
 
     fn most_records(&self) -> Option<usize> {

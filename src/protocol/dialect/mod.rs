@@ -53,6 +53,11 @@ pub trait Dialect: Send + Sync {
         matches!(status.as_u16(), 300..=428 | 501)
     }
 
+    /// Text in its requests that may be a key.
+    fn secrets(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The length of the vector in one of its earlier results.
     fn vector_length_in(&self, _result: &[u8]) -> Option<usize> {
         None

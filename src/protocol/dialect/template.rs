@@ -1,5 +1,5 @@
-//! Text with a record's fields in it, written `{title}` or `{{title}}`. Any other brace is plain
-//! text, so that a prompt can show JSON.
+//! Text with a record's fields in it, written `{title}` or `{{title}}`. Braces round a double quote
+//! or a colon are plain text, so that a prompt can show JSON.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -8,8 +8,11 @@ use regex::Regex;
 
 use crate::records::{Fields, text_of};
 
-static PLACEHOLDER: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"\\\{|\{\{ *(\w[\w .-]*?) *\}\}|\{(\w[\w .-]*)\}").ok());
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    let name = r#"([^{}"':\s](?:[^{}":\n]*[^{}":\s])?)"#;
+    Regex::new(&format!(r"\\\{{|\{{\{{ *{name} *\}}\}}|\{{{name}\}}")).expect("a valid pattern")
+});
 
 #[derive(Clone, Debug, Default)]
 pub struct Template(Vec<Piece>);
@@ -23,7 +26,7 @@ enum Piece {
 impl Template {
     pub fn parse(text: &str) -> Self {
         let (mut pieces, mut done) = (Vec::new(), 0);
-        for found in PLACEHOLDER.iter().flat_map(|placeholder| placeholder.captures_iter(text)) {
+        for found in PLACEHOLDER.captures_iter(text) {
             pieces.push(Piece::Text(text[done..found.get_match().start()].into()));
             let name = found.get(1).or(found.get(2));
             pieces.push(
@@ -41,6 +44,18 @@ impl Template {
 
     pub fn has_fields(&self) -> bool {
         self.0.iter().any(|piece| matches!(piece, Piece::Field(_)))
+    }
+
+    pub fn into_field_names(self) -> impl Iterator<Item = String> {
+        self.0
+            .into_iter()
+            .filter_map(|piece| if let Piece::Field(name) = piece { Some(name) } else { None })
+    }
+
+    pub(super) fn fixed_text(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| {
+            if let Piece::Text(text) = piece { Some(text.as_str()) } else { None }
+        })
     }
 
     /// `escape` is applied to what comes from the record, and to nothing else.

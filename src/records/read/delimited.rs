@@ -4,7 +4,7 @@ use std::io;
 
 use super::header::{self, Header};
 use super::rows::{Row, Rows};
-use super::{Source, needs_a_flag};
+use super::{ReadOptions, Source, needs_a_flag};
 use crate::records::block::BlockBuilder;
 use crate::records::{Block, Format, Origin, push_string};
 
@@ -12,7 +12,7 @@ pub(super) const ENCODING_HINT: &str =
     "name the file's encoding with --encoding, as in windows-1252 or utf-16";
 const STRAY_QUOTE: &str =
     "a quote is not closed, or has text after it; inside a quoted cell, write a quote twice";
-/// If most of these first rows do not fit the header, it is the header that is wrong.
+/// If most of these first rows are wider than the header, it is the header that is wrong.
 const TRIAL_ROWS: usize = 20;
 
 pub(super) struct Table {
@@ -20,6 +20,7 @@ pub(super) struct Table {
     header: Option<Header>,
     origin: Origin,
     trial: Option<Trial>,
+    doubts_quotes: bool,
 }
 
 #[derive(Default)]
@@ -38,11 +39,17 @@ impl Table {
         text: Source,
         first: Origin,
         format: Format,
-        delimiter: Option<u8>,
+        options: &ReadOptions,
     ) -> io::Result<Self> {
-        let mut rows = Rows::new(text, first.line);
-        let header = header::read(&mut rows, format, delimiter, &first.input)?;
-        Ok(Self { rows, header, origin: first, trial: Some(Trial::default()) })
+        let mut rows = Rows::new(text, first.line, options.quotes.unwrap_or(true));
+        let header = header::read(&mut rows, format, options.delimiter, &first.input)?;
+        Ok(Self {
+            rows,
+            header,
+            origin: first,
+            trial: Some(Trial::default()),
+            doubts_quotes: format == Format::Tsv && options.quotes.is_none(),
+        })
     }
 
     fn next_block(&mut self) -> io::Result<Option<Block>> {
@@ -53,11 +60,20 @@ impl Table {
                 if row.is_blank() {
                     continue;
                 }
+                if self.doubts_quotes && could_be_several_rows(&row, header) {
+                    return Err(needs_a_flag(format!(
+                        "a quote at line {} encloses lines that each look like a row; pass --quotes false if \
+                         quotes are plain text in this file, or else --quotes true",
+                        row.line
+                    )));
+                }
                 self.origin.line = row.line;
                 let written = write_object(&mut object, &row, header);
                 if let Some(trial) = self.trial.as_mut().filter(|trial| trial.rows < TRIAL_ROWS) {
                     trial.rows += 1;
-                    trial.misfits += usize::from(matches!(written, Err(Flaw::Width(_))));
+                    trial.misfits += usize::from(
+                        matches!(written, Err(Flaw::Width(cells)) if cells > header.keys.len()),
+                    );
                 }
                 match written {
                     Ok(()) => block.push(&self.origin, &object),
@@ -75,7 +91,7 @@ impl Table {
         if self.trial.take().is_some_and(|trial| trial.misfits * 2 > trial.rows) {
             let (Header { line, raw, .. }, most_chars) = (header, 60);
             return Err(needs_a_flag(format!(
-                "most rows do not fit the header, {:?} at line {line}; if a title comes \
+                "most rows are wider than the header, {:?} at line {line}; if a title comes \
                  before the header, pass --skip-lines with its number of lines, or else check --delimiter",
                 raw.chars().take(most_chars).collect::<String>()
             )));
@@ -101,6 +117,14 @@ impl Flaw {
             Self::Other(message) => message,
         }
     }
+}
+
+fn could_be_several_rows(row: &Row<'_>, header: &Header) -> bool {
+    let fits =
+        |line: &[u8]| memchr::memchr_iter(header.delimiter, line).count() + 1 == header.keys.len();
+    header.keys.len() > 1
+        && row.raw.contains(&b'\n')
+        && row.raw.split(|&byte| byte == b'\n').all(fits)
 }
 
 /// Many programs write TSV with no quoting at all, so there a stray quote is plain text.

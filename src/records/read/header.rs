@@ -40,7 +40,10 @@ pub(super) fn read(
                 Some(row) if row.is_blank() || named.is_some() => continue,
                 Some(row) => {
                     let (line, raw) = (row.line, String::from_utf8_lossy(row.raw).into_owned());
-                    let names: Result<Vec<_>, _> = super::delimited::cells_of(&row, chosen)?
+                    let names: Result<Vec<_>, _> = super::delimited::cells_of(&row, chosen)
+                        .map_err(|error| {
+                            io::Error::other(format!("in the header at line {line}, {error}"))
+                        })?
                         .into_iter()
                         .map(str::from_utf8)
                         .collect();

@@ -6,6 +6,7 @@ mod json;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod partitions;
 mod rows;
 
 use std::fs::File;
@@ -15,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use self::lines::Lines;
 use super::block::BlockBuilder;
-use super::{Block, Format, Input, Origin, Unreadable, rejects};
+use super::{Block, Compression, Format, Input, Origin, Unreadable, rejects};
 
 /// The longest record that is read. It stops a file with no line breaks from filling the memory.
 const MOST_RECORD_BYTES: usize = 256 << 20;
@@ -31,6 +32,8 @@ pub struct ReadOptions {
     /// `None` is UTF-8, or what a byte-order mark says.
     pub encoding: Option<&'static encoding_rs::Encoding>,
     pub delimiter: Option<u8>,
+    /// Whether a quote can enclose a cell. `None` is yes, unless that is in doubt.
+    pub quotes: Option<bool>,
     /// Lines to pass over at the start of each input.
     pub skip_lines: u64,
     /// The most records to read, over all inputs.
@@ -78,6 +81,9 @@ pub fn read(
         let name = input.name();
         let blocks = open(&input, &options, bytes_read.clone());
         let blocks = blocks.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+        let partition = partitions::screen(&input);
+        let blocks =
+            blocks.map(move |block| block.map(|block| screened(block, partition.as_ref())));
         blocks.map(move |block| block.map_err(|cause| ReadError { input: name.clone(), cause }))
     });
     // Nothing more is read once the limit is reached, since a pipe might never give it.
@@ -85,7 +91,7 @@ pub fn read(
         let block = (wanted > 0).then(|| blocks.next())??;
         Some(block.map(|mut block| {
             wanted -= block.keep_first(wanted);
-            screen.as_ref().map(|screen| screened(&block, screen)).unwrap_or(block)
+            screened(block, screen.as_ref())
         }))
     })
 }
@@ -120,7 +126,8 @@ pub fn unless_nothing_is_readable(
     std::iter::once_with(look_ahead).flatten()
 }
 
-fn screened(block: &Block, screen: &Screen) -> Block {
+fn screened(block: Block, screen: Option<&Screen>) -> Block {
+    let Some(screen) = screen else { return block };
     let (mut passed, mut unreadable) =
         (BlockBuilder::default(), block.unreadable.iter().peekable());
     for (index, record) in block.iter().map(Some).chain([None]).enumerate() {
@@ -138,6 +145,12 @@ fn screened(block: &Block, screen: &Screen) -> Block {
 
 fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io::Result<Blocks> {
     let first = Origin { input: input.name(), line: 1 + options.skip_lines };
+    if input.metadata.is_file()
+        && input.metadata.len() == 0
+        && Compression::of_name(input.name().as_ref().as_ref()).is_some()
+    {
+        return Err(io::Error::other("the compressed file is cut off, to nothing"));
+    }
     let text = || -> io::Result<Source> {
         let bytes = decompressed(Counted { file: input.open()?, bytes_read: bytes_read.clone() })?;
         let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
@@ -148,7 +161,8 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
             .build(bytes);
         let mut text = BufReader::with_capacity(BLOCK_BYTES / 4, decoded);
         for _ in 0..options.skip_lines {
-            if text.skip_until(b'\n')? == 0 {
+            if !skip_line(&mut text)? {
+                tracing::warn!("--skip-lines leaves nothing of {}", input.name());
                 break;
             }
         }
@@ -159,7 +173,7 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
         Format::Jsonl => lines::json_lines(text()?, first)?,
         Format::Json => json::open(text()?, first)?,
         Format::Csv | Format::Tsv => {
-            Box::new(delimited::Table::open(text()?, first, input.format, options.delimiter)?)
+            Box::new(delimited::Table::open(text()?, first, input.format, options)?)
         }
         Format::Rejects => {
             Box::new(lines::json_lines(text()?, first)?.map(|block| rejects::replay(&block?)))
@@ -171,6 +185,22 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
     })
 }
 
+/// Returns whether there was a line. It may end in a carriage return alone.
+fn skip_line(text: &mut impl BufRead) -> io::Result<bool> {
+    loop {
+        let ahead = text.fill_buf()?;
+        let (length, end) =
+            (ahead.len(), memchr::memchr2(b'\n', b'\r', ahead).map(|end| (end, ahead[end])));
+        text.consume(end.map_or(length, |(end, _)| end + 1));
+        if end.is_some_and(|(_, byte)| byte == b'\r') && text.fill_buf()?.starts_with(b"\n") {
+            text.consume(1);
+        }
+        if end.is_some() || length == 0 {
+            return Ok(end.is_some());
+        }
+    }
+}
+
 /// By its first bytes and not its name, so that a pipe can be compressed too.
 fn decompressed(source: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     let mut source = BufReader::with_capacity(BLOCK_BYTES / 4, source);
@@ -178,6 +208,13 @@ fn decompressed(source: impl Read + Send + 'static) -> io::Result<Box<dyn Read +
         [0x1f, 0x8b, ..] => Box::new(Unpacked(flate2::bufread::MultiGzDecoder::new(source))),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(Unpacked(zstd::Decoder::with_buffer(source)?))
+        }
+        [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', _, 0x31, 0x41, ..]
+        | [b'P', b'K', 3, 4, ..] => {
+            return Err(needs_a_flag(
+                "it is xz, bzip2, zip or a workbook; only gzip and zstd are unpacked".into(),
+            ));
         }
         _ => Box::new(source),
     })

@@ -6,18 +6,34 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_json::writer::{LineDelimited, WriterBuilder};
+use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use chunkrelay_actors::Records;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type;
 
-use super::{BLOCK_BYTES, Blocks, decompressed};
+use super::{BLOCK_BYTES, Blocks, Screen, decompressed, screened};
 use crate::records::{Block, Input, Origin};
 
 /// A dictionary can make rows far larger than the file says, so a batch is never very long.
 const MOST_BATCH_ROWS: u64 = 1024;
+/// What Arrow writes in place of a value that it cannot print.
+const UNPRINTABLE: &[u8] = b"\"ERROR: Cast error: Failed to convert";
 
 pub(super) fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> io::Result<Blocks> {
-    let builder =
-        ParquetRecordBatchReaderBuilder::try_new(seekable(input)?).map_err(io::Error::other)?;
+    let file = seekable(input)?;
+    let found = ArrowReaderMetadata::load(&file, Default::default())?;
+    let mut leaves = found.parquet_schema().columns().iter().map(|column| column.physical_type());
+    let fields: Fields =
+        found.schema().fields().iter().map(|field| widen_old_times(field, &mut leaves)).collect();
+    let metadata = if fields == *found.schema().fields() {
+        found
+    } else {
+        let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+        ArrowReaderMetadata::try_new(found.metadata().clone(), options)?
+    };
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
     let rows = builder.metadata().file_metadata().num_rows().unsigned_abs().max(1);
     let bytes: u64 = builder
         .metadata()
@@ -37,11 +53,44 @@ pub(super) fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> io::Result<Bloc
         batch.and_then(|batch| writer.write(&batch)).map_err(io::Error::other)?;
         let mut text = writer.into_inner();
         text.shrink_to_fit();
+        let holds_error = |text: &[u8]| memchr::memmem::find(text, UNPRINTABLE).is_some();
+        let screen = holds_error(&text).then(|| -> Screen {
+            Arc::new(move |row| {
+                if holds_error(row) {
+                    Err("a date or time is out of range".into())
+                } else {
+                    Ok(None)
+                }
+            })
+        });
         let (records, first) = (Records::from_lines(text), next.clone());
         next.line += records.len() as u64;
         bytes_read.fetch_add(bytes_before(next.line) - bytes_before(first.line), Relaxed);
-        Ok(Block { records, origins: vec![(0, first)], unreadable: Vec::new() })
+        Ok(screened(
+            Block { records, origins: vec![(0, first)], unreadable: Vec::new() },
+            screen.as_ref(),
+        ))
     })))
+}
+
+/// Spark's and Hive's INT96 times are read as nanoseconds by default, which wrap round silently
+/// before the usual "end of time", the year 9999. `leaves` gives each column's stored type in turn.
+fn widen_old_times(field: &FieldRef, leaves: &mut impl Iterator<Item = Type>) -> FieldRef {
+    let mut widen = |inner| widen_old_times(inner, leaves);
+    let kind = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(widen).collect()),
+        DataType::List(item) => DataType::List(widen(item)),
+        DataType::LargeList(item) => DataType::LargeList(widen(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(widen(item), *size),
+        DataType::Map(entry, is_sorted) => DataType::Map(widen(entry), *is_sorted),
+        leaf => match (leaf, leaves.next()) {
+            (DataType::Timestamp(_, zone), Some(Type::INT96)) => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+            }
+            _ => leaf.clone(),
+        },
+    };
+    field.as_ref().clone().with_data_type(kind).into()
 }
 
 /// Parquet is read from its end, so a pipe or a compressed file is first copied to a temporary one.

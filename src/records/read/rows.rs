@@ -36,13 +36,14 @@ pub(super) struct Rows {
     start: usize,
     line: u64,
     delimiter: u8,
+    has_quotes: bool,
     parser: csv_core::Reader,
     text: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl Rows {
-    pub fn new(source: Source, line: u64) -> Self {
+    pub fn new(source: Source, line: u64, has_quotes: bool) -> Self {
         let (buffer, text, ends) = (Vec::new(), vec![0; 1 << 10], vec![0; 64]);
         Self {
             source,
@@ -51,6 +52,7 @@ impl Rows {
             start: 0,
             line,
             delimiter: b',',
+            has_quotes,
             parser: csv_core::Reader::new(),
             text,
             ends,
@@ -58,8 +60,10 @@ impl Rows {
     }
 
     pub fn set_delimiter(&mut self, delimiter: u8) {
-        (self.delimiter, self.parser) =
-            (delimiter, csv_core::ReaderBuilder::new().delimiter(delimiter).build());
+        (self.delimiter, self.parser) = (
+            delimiter,
+            csv_core::ReaderBuilder::new().delimiter(delimiter).quoting(self.has_quotes).build(),
+        );
     }
 
     /// The text from the next row on, as far as it has been read.
@@ -103,8 +107,9 @@ impl Rows {
         if parsed.is_none() && (!self.has_ended || ahead.is_empty()) {
             return None;
         }
-        let sound =
-            parsed.filter(|&(length, _)| has_sound_quotes(&ahead[..length], self.delimiter));
+        let sound = parsed.filter(|&(length, _)| {
+            !self.has_quotes || has_sound_quotes(&ahead[..length], self.delimiter)
+        });
         // The parser would let a stray quote swallow the rows after it, so only its line is given up.
         let (length, cells) = sound.or_else(|| Some((memchr::memchr2(b'\n', b'\r', ahead)?, 0)))?;
         let (raw, line) = (&ahead[..length], self.line);

@@ -11,11 +11,12 @@ use super::{Converted, MOST_COLUMNS, Rows, column_of, too_many_columns};
 use crate::records::text_of;
 
 /// Signed text with nothing in it to run: a number, or a phone number.
-static HARMLESS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"^(?:[+-][0-9.,' ]*(?:[eE][+-]?[0-9]+)?%?|\+[0-9 ()./-]+(?:(?:x|ext\.? ?)[0-9]+)?)$",
     )
-    .ok()
+    .expect("a valid pattern")
 });
 
 pub(super) fn write(
@@ -100,6 +101,5 @@ impl Table<'_> {
 
 fn is_formula(cell: &str) -> bool {
     let cell = cell.trim_start();
-    cell.starts_with(['=', '@', '+', '-'])
-        && !HARMLESS.as_ref().is_some_and(|harmless| harmless.is_match(cell))
+    cell.starts_with(['=', '@', '+', '-']) && !HARMLESS.is_match(cell)
 }

@@ -9,6 +9,7 @@ mod parquet;
 #[cfg(feature = "parquet")]
 mod shape;
 
+use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
@@ -47,6 +48,14 @@ impl Conversion {
     pub fn to(output: Option<&Path>, format: Option<Format>) -> Result<Option<Self>, String> {
         if format == Some(Format::Json) {
             return Err("a JSON array cannot be written; use jsonl".into());
+        }
+        let extension =
+            output.and_then(Path::extension).map(OsStr::to_ascii_lowercase).unwrap_or_default();
+        if ["xlsx", "xls", "bz2", "xz", "zip"].iter().any(|unknown| extension == *unknown) {
+            let extension = extension.display();
+            return Err(format!(
+                ".{extension} cannot be written; use .jsonl, .csv, .tsv or .parquet, and .gz or .zst"
+            ));
         }
         let format = format.or(output.and_then(Format::of_name)).unwrap_or(Format::Jsonl);
         if format == Format::Parquet && !cfg!(feature = "parquet") {

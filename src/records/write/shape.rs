@@ -91,8 +91,13 @@ fn fits_a_float(number: &str) -> bool {
         number.split_once(['e', 'E']).map_or((number, false), |(mantissa, _)| (mantissa, true));
     let digits = mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
     let is_in_range = || digits == 0 || number.parse().is_ok_and(f64::is_normal);
+    // The last of 17 digits is noise in a small number that was printed from a double, and is the
+    // units in a large one.
+    let loses_units =
+        digits > 15 && number.parse().is_ok_and(|value: f64| (1e14..1e17).contains(&value.abs()));
     let is_short_and_plain = !has_exponent && number.len() < 300;
     (has_exponent || mantissa.contains('.'))
         && digits <= FLOAT_DIGITS
+        && !loses_units
         && (is_short_and_plain || is_in_range())
 }
