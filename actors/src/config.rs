@@ -17,7 +17,7 @@ pub struct PoolConfig {
     pub timeout: Duration,
     /// How long to wait when no server can work, before the open lanes fail.
     pub wait: Duration,
-    /// Bytes that records and replies may occupy: a third for each lane's input, a third for replies.
+    /// Bytes that records and replies may occupy: a quarter for each lane's input, a quarter for replies.
     pub memory_bytes: usize,
     /// Whether an overdue chunk gets a copy. Without copies, a frozen server costs a `timeout`.
     pub hedge: bool,
@@ -44,9 +44,9 @@ impl Default for PoolConfig {
 }
 
 impl PoolConfig {
-    /// The room for a lane's input, and equally the room for replies. The last third is for what
+    /// The room for a lane's input, and equally the room for replies. The other half is for what
     /// holding them costs besides: network buffers, and the allocator's slack.
     pub(crate) fn window_bytes(&self) -> usize {
-        self.memory_bytes / 3
+        self.memory_bytes / 4
     }
 }

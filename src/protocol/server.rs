@@ -1,7 +1,8 @@
 //! One HTTP server, as the pool sees it.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::thread::available_parallelism;
 
 use bytes::Bytes;
 use chunkrelay_actors::{Endpoint, Failure, FailureKind, Reply, Request};
@@ -9,6 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream;
 use reqwest::header::{CONTENT_LENGTH, HeaderValue};
 use reqwest::{Body, StatusCode};
+use tokio::sync::Semaphore;
 
 use super::client::{Client, read_body};
 use super::dialect::{Call, Dialect, Wrong};
@@ -42,6 +44,10 @@ impl Server {
         if self.protocol.dialect.only_moves_bytes() {
             return Ok(work(self.protocol.dialect.as_ref()));
         }
+        // A thread for every chunk in flight would be no quicker, and each keeps memory of its own.
+        static CORES: LazyLock<Semaphore> =
+            LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, usize::from)));
+        let _core = CORES.acquire().await;
         let dialect = self.protocol.dialect.clone();
         let done = tokio::task::spawn_blocking(move || work(dialect.as_ref())).await;
         done.map_err(|error| Failure::new(FailureKind::Fault, error.to_string()))

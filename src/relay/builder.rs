@@ -63,7 +63,7 @@ impl RelayBuilder {
         self
     }
 
-    /// Bounds memory, 96 MiB by default. Each further stream that is open adds a third as much.
+    /// Bounds memory, 96 MiB by default. Each further stream that is open adds a quarter as much.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.pool.memory_bytes = bytes;
         self

@@ -32,6 +32,10 @@ pub(super) struct Controls {
     /// Records that have faulted alone since any new one succeeded.
     pub new_faulting_records: u32,
     known_good: Option<Records>,
+    /// The known-good record, while it is set aside as perhaps cached.
+    distrusted: Option<Records>,
+    /// Every sample has failed. If the known-good record still passes, that was no outage.
+    awaits_last_check: bool,
     samples_sent: u32,
     samples_failed: u32,
     sampling_since: Option<Moment>,
@@ -93,11 +97,13 @@ impl Schedule {
         let untried = self.lanes.records_unsettled - self.chunks.len();
         if is_news {
             self.controls.learn(record);
+        } else if std::mem::take(&mut self.controls.awaits_last_check) {
+            self.give_up(&PoolError::NothingSucceeds { servers: self.servers.last_words() });
         } else if self.config.guard_setup
             && self.controls.new_faulting_records >= FAULTS_TO_DISTRUST
             && untried >= RECORDS_TO_DISTRUST
         {
-            self.controls = Controls::default();
+            self.controls = Controls { distrusted: Some(record.clone()), ..Controls::default() };
         }
     }
 
@@ -135,6 +141,7 @@ impl Schedule {
             return;
         }
         if self.controls.has_known_good() {
+            self.controls.awaits_last_check = false;
             // A server that keeps failing its trials says nothing of the odds on those that work.
             self.fault_rate.excuse(usize::from(self.servers[server].benchings <= 1));
             return self.bench(server, &format!("it fails a record that worked before: {failure}"));
@@ -145,8 +152,11 @@ impl Schedule {
         let lasted = self.now - controls.sampling_since.unwrap_or(self.now);
         let enough = if lasted >= SLOW_SAMPLING { SLOW_SAMPLES } else { SAMPLES };
         if controls.samples_failed >= enough && (!may_get_more || lasted >= SAMPLING_A_FEW) {
-            *controls = Controls { are_waived: !self.config.guard_setup, ..Controls::default() };
-            if self.config.guard_setup {
+            let known_good = controls.distrusted.take();
+            let (awaits_last_check, are_waived) = (known_good.is_some(), !self.config.guard_setup);
+            *controls =
+                Controls { known_good, awaits_last_check, are_waived, ..Controls::default() };
+            if !awaits_last_check && !are_waived {
                 self.give_up(&PoolError::NothingSucceeds { servers: self.servers.last_words() });
             }
         }
