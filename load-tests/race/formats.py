@@ -92,9 +92,7 @@ def main(product: str, names: list[str]) -> None:
         rounds = [one_round(product, WORKLOADS[name], checks=index == 0) for index in range(REPEATS)]
         ours, theirs = (statistics.median(wall for wall, _ in runs) for runs in zip(*rounds, strict=True))
         memory = max(runs[0][1] for runs in rounds) / 1e6
-        print(
-            f"{name:11} chunkrelay {ours:5.2f} s {memory:4.0f} MB   script {theirs:5.2f} s   {theirs / ours:.1f} times as fast"
-        )
+        print(f"{name:11} chunkrelay {ours:5.2f} s {memory:4.0f} MB  script {theirs:5.2f} s  x{theirs / ours:.1f}")
 
 
 if __name__ == "__main__":
