@@ -101,6 +101,16 @@ fn a_server_with_wrong_vectors_is_refused_even_when_it_answers_first() {
 }
 
 #[test]
+fn a_malformed_vector_never_reaches_the_output() {
+    let server = Mock::new(|request| {
+        Answer::new(200, ["[[1,,2]]", "[[2.3.4]]", "[[1 2]]", "[[1,0.5]]"][request.nth.min(3)])
+    });
+    let ended =
+        Folder::with_input(texts(1)).run(&format!("run in --api tei --server {}", server.url));
+    assert_eq!(ended.exits(0).stdout, embedded(1));
+}
+
+#[test]
 fn two_servers_that_disagree_on_the_length_need_dimensions_and_a_resumed_run_remembers_it() {
     let right = Mock::new(|request| openai(request, |_| ()).after_ms(50));
     let wrong = Mock::new(|request| {

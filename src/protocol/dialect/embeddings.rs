@@ -1,9 +1,10 @@
 //! Embedding APIs: texts in, a vector for each out.
 
+use std::borrow::Cow;
+
 use chunkrelay_actors::Records;
 use reqwest::Url;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::{
     Address, Answer, Call, Dialect, Parameters, ResultField, Template, Usage, Wrong, vectors,
@@ -24,24 +25,24 @@ pub struct Embeddings {
     into: ResultField,
 }
 
+/// Stands for a vector that [`vectors::lift`] took out.
+type Lifted = Option<(usize,)>;
+
 #[derive(Deserialize)]
-struct OpenAiReply<'a> {
-    #[serde(borrow)]
-    data: Vec<OpenAiItem<'a>>,
+struct OpenAiReply {
+    data: Vec<OpenAiItem>,
     usage: Option<Usage>,
 }
 
 #[derive(Deserialize)]
-struct OpenAiItem<'a> {
+struct OpenAiItem {
     index: usize,
-    #[serde(borrow)]
-    embedding: &'a RawValue,
+    embedding: Lifted,
 }
 
 #[derive(Deserialize)]
-struct OllamaReply<'a> {
-    #[serde(borrow)]
-    embeddings: Vec<&'a RawValue>,
+struct OllamaReply {
+    embeddings: Vec<Lifted>,
     #[serde(default)]
     prompt_eval_count: u64,
 }
@@ -61,19 +62,16 @@ impl Embeddings {
     }
 
     /// The vectors in the order of their texts.
-    fn parse<'a>(
-        &self,
-        body: &'a [u8],
-    ) -> Result<(Vec<&'a RawValue>, Usage), Box<dyn std::error::Error>> {
-        let body = simdutf8::basic::from_utf8(body)?;
+    fn parse(&self, skeleton: &[u8]) -> Result<(Vec<Lifted>, Usage), Box<dyn std::error::Error>> {
         Ok(match self.flavour {
-            Flavour::Tei => (serde_json::from_str(body)?, Usage::default()),
+            Flavour::Tei => (serde_json::from_slice(skeleton)?, Usage::default()),
             Flavour::Ollama => {
-                let OllamaReply { embeddings, prompt_eval_count } = serde_json::from_str(body)?;
+                let OllamaReply { embeddings, prompt_eval_count } =
+                    serde_json::from_slice(skeleton)?;
                 (embeddings, Usage { prompt_tokens: prompt_eval_count, ..Usage::default() })
             }
             Flavour::OpenAi => {
-                let OpenAiReply { mut data, usage } = serde_json::from_str(body)?;
+                let OpenAiReply { mut data, usage } = serde_json::from_slice(skeleton)?;
                 data.sort_by_key(|item| item.index);
                 if !data.iter().map(|item| item.index).eq(0..data.len()) {
                     return Err("an index is repeated or missing".into());
@@ -109,14 +107,18 @@ impl Dialect for Embeddings {
     }
 
     fn read(&self, records: &Records, body: Vec<u8>) -> Result<Answer, Wrong> {
-        let (found, usage) = self.parse(&body).map_err(|why| Wrong::unexpected(why, &body))?;
-        let found: Vec<_> = found
-            .into_iter()
-            .map(vectors::checked)
-            .collect::<Result<_, _>>()
-            .map_err(String::from)?;
+        let (skeleton, lifted) = vectors::lift(&body);
+        let (places, usage) = self.parse(&skeleton).map_err(|why| Wrong::unexpected(why, &body))?;
+        let vector = |place: &Lifted| place.and_then(|(place,)| lifted.get(place)).map(Cow::as_ref);
+        let found: Vec<&[u8]> = places
+            .iter()
+            .map(vector)
+            .collect::<Option<_>>()
+            .ok_or("a vector is null".to_owned())?;
         let vector_length = found.first().map(|vector| vectors::length(vector));
-        if found.iter().any(|vector| Some(vectors::length(vector)) != vector_length) {
+        if found.iter().any(|vector| vectors::is_all_zeros(vector)) {
+            return Err("a vector is all zeros".to_owned().into());
+        } else if found.iter().any(|vector| Some(vectors::length(vector)) != vector_length) {
             return Err("the vectors have different lengths".to_owned().into());
         }
         Ok(Answer { usage, vector_length, ..self.into.add_all(records, &found)? })
