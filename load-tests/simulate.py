@@ -31,8 +31,8 @@ BUGS = [
     Bug(
         "the chunks of a worker actor that panicked are forgotten",
         "attempts.rs",
-        "server == server",
-        "server != server",
+        "attempt.server == server",
+        "attempt.server != server",
     ),
 ]
 

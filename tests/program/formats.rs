@@ -2,6 +2,9 @@
 
 use std::io::Write;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use crate::support::{Ended, Folder, Mock, Running, records, wait_until};
 
 const CLEAN: &str = "{\"id\":\"007\",\"name\":\"Zoë, \\\"Z\\\"\"}\n{\"id\":\"8\",\"name\":\"\"}\n";
@@ -314,4 +317,20 @@ fn unreadable_rows_are_rejected_once_across_a_resume() {
             .collect::<String>(),
         "xyzw"
     );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_records_come_back_through_any_format_in_chunks_of_any_size(
+        texts in prop::collection::vec("[=\",;\t\n é0]{0,5}", 0..30),
+        name in prop::sample::select(&["t.csv", "t.tsv.gz", "t.jsonl.zst", "t.parquet"][..]),
+        size in 1..40usize,
+    ) {
+        let lines: String = texts.iter().map(|text| format!("{}\n", serde_json::json!({"text": text}))).collect();
+        let (folder, _) = written(name, &lines, &format!("--csv-verbatim --chunk-records {size}"));
+        let back = folder.run(&format!("run {name} --exec cat --chunk-records {size}"));
+        prop_assert_eq!(back.exits(0).stdout, lines);
+    }
 }
