@@ -141,14 +141,14 @@ fn no_byte_of_a_large_reply_that_was_cut_short_reaches_the_output() {
     let cutting =
         Mock::new(|request| Answer::new(200, &request.body.replace('x', "B")).cut_short());
     let healthy = Mock::echo();
-    let text = format!("\"{}\"\n", "x".repeat(1 << 20)).repeat(60);
+    let text = format!("\"{}\"\n", "x".repeat(20 << 20)).repeat(3);
     let folder = Folder::with_input(&text);
     let servers = [&resetting, &cutting, &healthy].map(|server| server.url.as_str()).join(" ");
     folder
-        .run(&format!("run in -o out --chunk-records 20 --memory 256MiB --server {servers}"))
+        .run(&format!("run in -o out --chunk-records 1 --memory 400MiB --server {servers}"))
         .exits(0);
     assert!(folder.read("out") == text);
-    assert!(cutting.seen().iter().any(|request| request.records() == 20));
+    assert!(cutting.seen().iter().any(|request| request.body.len() > 20 << 20));
 }
 
 #[test]

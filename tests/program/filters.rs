@@ -38,9 +38,9 @@ fn grep_needs_ok_exit_and_the_error_says_so() {
 
 #[test]
 fn a_filter_may_flood_standard_error_and_take_a_50_megabyte_chunk() {
-    let text = format!("{}\n", "x".repeat(999_999)).repeat(50);
+    let text = format!("{}\n", "x".repeat(50_000_000));
     let folder = Folder::with_input(&text);
-    let flags = "--format lines --chunk-records 50 --memory 400MiB --report report";
+    let flags = "--format lines --report report";
     folder
         .run(&format!("run in -o out {flags} --exec 'head -c 10000000 /dev/zero >&2; cat'"))
         .exits(0);
