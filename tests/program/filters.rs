@@ -97,6 +97,7 @@ fn no_process_outlives_a_run_or_a_worker_that_is_killed() {
         wait_until("the filter runs", || {
             folder.has("worker") && folder.read("worker").ends_with('\n')
         });
+        wait_until("the first chunk has claimed the hang", || kills_the_run || folder.has("once"));
         if kills_the_run {
             run.signal(Signal::KILL);
         } else {
