@@ -25,6 +25,8 @@ pub struct PoolConfig {
     pub request_interval: Duration,
     /// Whether to fail, rejecting nothing, when no record at all succeeds.
     pub guard_setup: bool,
+    /// Whether to back off and keep trying, where lanes would otherwise fail. `wait` is then unused.
+    pub never_stops: bool,
 }
 
 impl Default for PoolConfig {
@@ -39,6 +41,7 @@ impl Default for PoolConfig {
             hedge: true,
             request_interval: Duration::ZERO,
             guard_setup: true,
+            never_stops: false,
         }
     }
 }

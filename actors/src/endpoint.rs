@@ -1,6 +1,7 @@
 //! The pool's view of a server. It must not know how a request travels.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
@@ -42,6 +43,8 @@ pub struct Request {
     pub key: String,
     /// The records to process.
     pub records: Records,
+    /// The tag of their lane.
+    pub tag: Option<Arc<str>>,
 }
 
 /// One server. Its futures run on the pool's thread, inside a tokio runtime, and must not block.

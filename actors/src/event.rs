@@ -83,7 +83,11 @@ pub(crate) enum Event {
         failure: Failure,
     },
     OutageBegan {
-        wait: Duration,
+        /// `None` is for as long as it takes.
+        wait: Option<Duration>,
+        servers: String,
+    },
+    NothingSucceeded {
         servers: String,
     },
     OutageEnded {
@@ -129,7 +133,14 @@ impl Event {
                 cause = failure.kind.class(),
                 "{chunk} is rejected after failing on server {server}: {failure}"
             ),
-            Self::OutageBegan { wait, servers } => warn!(
+            Self::OutageBegan { wait: None, servers } => {
+                warn!(event = "outage", "no server can work; waiting for one ({servers})");
+            }
+            Self::NothingSucceeded { servers } => warn!(
+                event = "nothing_succeeds",
+                "nothing succeeds, not even single records, so they wait and none is rejected ({servers})"
+            ),
+            Self::OutageBegan { wait: Some(wait), servers } => warn!(
                 event = "outage",
                 "no server can work; waiting up to {wait:.0?} for one ({servers})"
             ),

@@ -1,6 +1,7 @@
 //! The two ends of a lane, and the back pressure between them. Both work under any executor.
 
-use std::mem;
+use std::sync::Arc;
+use std::{fmt, mem};
 
 use tokio::sync::{mpsc, watch};
 
@@ -18,6 +19,34 @@ pub struct LaneOptions {
     /// A record that has succeeded before. It lets a resumed lane tell bad records from a wrong
     /// set-up when only bad ones are left.
     pub known_good: Option<Records>,
+    /// Travels with each of the lane's requests.
+    pub tag: Option<Arc<str>>,
+    /// For records that change what a server holds, and so must not be undone by older ones.
+    pub outdates: Option<Outdates>,
+}
+
+/// Tells which earlier records a lane's own make stale. The pool tests servers with records that it
+/// has sent before. It stops doing so with these, and the lane waits for any such test in flight.
+#[derive(Clone)]
+pub struct Outdates(Arc<RecordTest>);
+
+type RecordTest = dyn Fn(&[u8]) -> bool + Send + Sync;
+
+impl Outdates {
+    /// `is_stale` runs on the pool's thread, for a few records at most.
+    pub fn new(is_stale: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Self {
+        Self(Arc::new(is_stale))
+    }
+
+    pub(crate) fn any_of(&self, records: &Records) -> bool {
+        records.iter().any(self.0.as_ref())
+    }
+}
+
+impl fmt::Debug for Outdates {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Outdates")
+    }
 }
 
 pub(crate) enum Delivery {

@@ -18,7 +18,7 @@ mod worker;
 
 pub use config::PoolConfig;
 pub use endpoint::{Endpoint, PING_TIMEOUT, Request, ServerNumber};
-pub use lane::{Feed, LaneOptions, Results};
+pub use lane::{Feed, LaneOptions, Outdates, Results};
 pub use outcome::{Failure, FailureKind, Part, PoolError, Rejection, Reply};
 pub use pool::Pool;
 pub use records::Records;

@@ -9,7 +9,9 @@ use actix::{Actor, Addr, System};
 
 use crate::schedule::{Input, LaneId};
 use crate::supervisor::{Notice, Supervisor};
-use crate::{Endpoint, Feed, LaneOptions, PoolConfig, Results, Status, lane};
+use crate::{
+    Endpoint, Feed, LaneOptions, Part, PoolConfig, PoolError, Records, Results, Status, lane,
+};
 
 /// A running pool of numbered servers.
 ///
@@ -27,6 +29,7 @@ struct Shared {
 
 impl Pool {
     /// Starts the pool's thread and pings the servers, which are numbered from 1 in this order.
+    /// The pool logs within the caller's current span.
     ///
     /// # Errors
     /// If there is no endpoint, or the thread cannot be started.
@@ -39,7 +42,9 @@ impl Pool {
         let window_bytes = config.window_bytes();
         let supervisor = Supervisor::new(endpoints, config, status.clone());
         let (started, address) = mpsc::channel();
+        let span = tracing::Span::current();
         let thread = thread::Builder::new().name("chunkrelay-pool".into()).spawn(move || {
+            let _in_span = span.enter();
             let system = System::new();
             let _ = started.send(system.block_on(async { supervisor.start() }));
             if let Err(error) = system.run() {
@@ -61,6 +66,25 @@ impl Pool {
     pub fn open(&self, options: LaneOptions) -> (Feed, Results) {
         let id = LaneId(self.0.lanes_opened.fetch_add(1, Ordering::Relaxed));
         lane::open(self, id, options, self.0.window_bytes)
+    }
+
+    /// Sends some records in a lane of their own, and gives all their parts at once.
+    ///
+    /// # Errors
+    /// If the lane ended with records unsettled.
+    pub async fn process(
+        &self,
+        options: LaneOptions,
+        records: Records,
+    ) -> Result<Vec<Part>, PoolError> {
+        let (mut feed, mut results) = self.open(options);
+        feed.send(records).await?;
+        drop(feed);
+        let mut all = Vec::new();
+        while let Some(parts) = results.next().await? {
+            all.extend(parts);
+        }
+        Ok(all)
     }
 
     /// What the pool has done so far.

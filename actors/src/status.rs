@@ -65,6 +65,8 @@ pub struct ServerStatus {
     pub failovers: u64,
     /// The latest failure, of a chunk or of a ping.
     pub last_error: Option<String>,
+    /// Whether that failure is the last thing heard from it.
+    pub is_failing: bool,
 }
 
 /// What a pool has done so far.
@@ -93,6 +95,7 @@ impl Status {
             failures: 0,
             failovers: 0,
             last_error: None,
+            is_failing: false,
         };
         Self { chunks: 0, copies: 0, servers: names.enumerate().map(server).collect() }
     }
@@ -107,7 +110,8 @@ impl Status {
             Event::ServerChanged { server, to, reason, .. } => {
                 let status = self.server(server);
                 status.state = to;
-                if !reason.is_empty() {
+                status.is_failing = !reason.is_empty();
+                if status.is_failing {
                     status.last_error = Some(reason);
                 }
             }
@@ -116,12 +120,14 @@ impl Status {
             Event::AttemptFailed { server, failure } => {
                 let status = self.server(server);
                 status.failures += 1;
+                status.is_failing = true;
                 status.last_error = Some(failure.message);
             }
             Event::ChunkCut => self.chunks += 1,
             Event::ChunkFinished { server, records_in, records_out, took } => {
                 let status = self.server(server);
                 status.chunks += 1;
+                status.is_failing = false;
                 status.records_in += records_in as u64;
                 status.records_out += records_out as u64;
                 status.busy += took;
@@ -135,6 +141,7 @@ impl Status {
             Event::SizeLimited { .. }
             | Event::ChunkHalved { .. }
             | Event::RecordRejected { .. }
+            | Event::NothingSucceeded { .. }
             | Event::OutageBegan { .. }
             | Event::OutageEnded { .. } => {}
         }

@@ -46,7 +46,8 @@ impl Schedule {
             // A server that remembers its answer to a key would repeat one failure for ever.
             name += &format!("-again-{}", self.latest_attempt.0);
         }
-        let request = Request { key: name, records: chunk.records.clone() };
+        let request =
+            Request { key: name, records: chunk.records.clone(), tag: self.lanes.tag(key.lane) };
         let attempt = Attempt {
             timeout: self.timeout_of(&chunk),
             is_exclusive: chunk.runs_alone,
@@ -67,7 +68,7 @@ impl Schedule {
         let attempt = self.new_attempt(server, Purpose::Control(records.clone()), 1);
         // A key of its own, since an answer from a cache would prove nothing.
         let key = format!("{}-check-{}", self.lanes.any_name(), attempt.id.0);
-        self.launch(Attempt { is_exclusive: true, ..attempt }, Request { key, records });
+        self.launch(Attempt { is_exclusive: true, ..attempt }, Request { key, records, tag: None });
     }
 
     pub(super) fn timeout_of(&self, chunk: &Chunk) -> Duration {
@@ -115,6 +116,7 @@ impl Schedule {
     fn retire(&mut self, id: AttemptId) -> Option<Attempt> {
         let attempt = self.attempts.remove(&id)?;
         self.disown(&attempt);
+        self.stale_controls.remove(&id);
         let server = &mut self.servers[attempt.server];
         server.in_flight -= 1;
         server.records_in_flight -= attempt.load.records;
@@ -136,8 +138,13 @@ impl Schedule {
     }
 
     pub(super) fn attempt_ended(&mut self, id: AttemptId, result: Result<Reply, Failure>) {
+        let is_stale = self.stale_controls.contains(&id);
         // An answer can cross its cancellation.
-        let Some(attempt) = self.retire(id) else { return };
+        let Some(mut attempt) = self.retire(id) else { return };
+        if is_stale {
+            // Its record must not become the known-good one again.
+            attempt.purpose = Purpose::Overtaken;
+        }
         match result {
             Ok(reply) => self.attempt_succeeded(&attempt, reply),
             Err(failure) => self.attempt_failed(&attempt, failure),

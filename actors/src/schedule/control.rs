@@ -5,11 +5,13 @@
 
 use std::time::Duration;
 
+use super::attempts::Purpose;
 use super::dispatch::Claims;
 use super::evidence::Evidence;
 use super::server::Server;
 use super::{Moment, Schedule};
-use crate::{Failure, PoolError, Records, ServerNumber, ServerState};
+use crate::event::Event;
+use crate::{Failure, FailureKind, Outdates, PoolError, Records, ServerNumber, ServerState};
 
 /// The set-up is taken to be wrong once this many samples have failed,
 const SAMPLES: u32 = 64;
@@ -38,6 +40,8 @@ pub(super) struct Controls {
     awaits_last_check: bool,
     samples_sent: u32,
     samples_failed: u32,
+    /// Enough samples have failed to stop a pool that may stop. This one goes on sampling.
+    have_all_failed: bool,
     sampling_since: Option<Moment>,
     next_sample_at: Moment,
     /// No sample succeeded, and the user chose to have records rejected all the same.
@@ -63,8 +67,26 @@ impl Schedule {
         self.controls.are_waived || evidence.is_vouched_for_by(self.servers[server].last_success)
     }
 
+    pub(super) fn retire_stale_controls(&mut self, outdates: &Outdates) {
+        self.controls.known_good.take_if(|record| outdates.any_of(record));
+        self.controls.distrusted.take_if(|record| outdates.any_of(record));
+        let stale = self.attempts.values().filter(|attempt| match &attempt.purpose {
+            Purpose::Chunk(_) => false,
+            Purpose::Control(record) => outdates.any_of(record),
+            // What it holds is no longer known.
+            Purpose::Overtaken => true,
+        });
+        self.stale_controls.extend(stale.map(|attempt| attempt.id));
+    }
+
     pub(super) fn send_controls(&mut self, claims: &Claims) {
         if self.lanes.records_unsettled == 0 {
+            if self.config.never_stops {
+                // What was found out about those records says nothing of the next.
+                let known_good =
+                    self.controls.distrusted.take().or(self.controls.known_good.take());
+                self.controls = Controls { known_good, ..Controls::default() };
+            }
             return;
         }
         for number in self.servers.round_from(self.servers.next_in_turn) {
@@ -146,19 +168,30 @@ impl Schedule {
             self.fault_rate.excuse(usize::from(self.servers[server].benchings <= 1));
             return self.bench(server, &format!("it fails a record that worked before: {failure}"));
         }
-        let may_get_more = self.lanes.records_unsettled < FEW_RECORDS && self.lanes.any_is_open();
+        let are_few = self.lanes.records_unsettled < FEW_RECORDS;
+        let may_get_more = are_few && self.lanes.any_is_open();
         let controls = &mut self.controls;
         controls.samples_failed += 1;
         let lasted = self.now - controls.sampling_since.unwrap_or(self.now);
         let enough = if lasted >= SLOW_SAMPLING { SLOW_SAMPLES } else { SAMPLES };
-        if controls.samples_failed >= enough && (!may_get_more || lasted >= SAMPLING_A_FEW) {
-            let known_good = controls.distrusted.take();
-            let (awaits_last_check, are_waived) = (known_good.is_some(), !self.config.guard_setup);
-            *controls =
-                Controls { known_good, awaits_last_check, are_waived, ..Controls::default() };
-            if !awaits_last_check && !are_waived {
-                self.give_up(&PoolError::NothingSucceeds { servers: self.servers.last_words() });
+        if controls.samples_failed < enough || (may_get_more && lasted < SAMPLING_A_FEW) {
+            return;
+        }
+        // With no end to stop at, a few records that are plainly refused would wait for ever.
+        let takes_their_word =
+            self.config.never_stops && are_few && failure.kind == FailureKind::BadData;
+        let are_waived = !self.config.guard_setup || takes_their_word;
+        if self.config.never_stops && !are_waived {
+            if !std::mem::replace(&mut controls.have_all_failed, true) {
+                self.report(Event::NothingSucceeded { servers: self.servers.last_words() });
             }
+            return;
+        }
+        let known_good = controls.distrusted.take();
+        let awaits_last_check = known_good.is_some() && !self.config.never_stops;
+        *controls = Controls { known_good, awaits_last_check, are_waived, ..Controls::default() };
+        if !awaits_last_check && !are_waived {
+            self.give_up(&PoolError::NothingSucceeds { servers: self.servers.last_words() });
         }
     }
 }

@@ -35,8 +35,10 @@ impl Schedule {
             next = self.waiting.range(ChunkKey { first: key.first + 1, ..key }..).next().copied();
         }
         self.send_copies(&mut claims);
-        while self.send_a_round_of_new_chunks(&claims) {}
-        self.send_controls(&claims);
+        if self.stale_controls.is_empty() {
+            while self.send_a_round_of_new_chunks(&claims) {}
+            self.send_controls(&claims);
+        }
     }
 
     /// Whether `--rate` allows a request now.
@@ -68,10 +70,11 @@ impl Schedule {
         let (from, not_before, alone) = (chunk.next_server, chunk.not_before, chunk.runs_alone);
         let Some(server) = self.first_to_take_work(from, chunk.evidence.is_some()) else { return };
         let insists_until = chunk.insists_until;
-        let awaits_proof = chunk
-            .evidence
-            .as_ref()
-            .is_some_and(|evidence| !evidence.repeats_at_once() && !self.vouches(server, evidence));
+        let awaits_proof = chunk.evidence.as_ref().is_some_and(|evidence| {
+            // Proof takes a control, which a pool that sends no copies is slow to send too.
+            let is_spared = !self.config.hedge && evidence.is_slight();
+            !is_spared && !evidence.repeats_at_once() && !self.vouches(server, evidence)
+        });
         if !self.reached(not_before) || (server != from && !self.reached(insists_until)) {
             return;
         }

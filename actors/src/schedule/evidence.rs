@@ -9,6 +9,7 @@ use crate::{FailureKind, ServerNumber};
 
 /// The accepted odds that chance alone fails a sound record often enough to be rejected.
 const ODDS_OF_A_MISTAKE: f64 = 1e-9;
+const SLIGHT_FAILURES: u32 = 3;
 const COUNTS_ON_TWO_SERVERS: u32 = 2;
 const COUNTS_ON_THE_ONLY_SERVER: u32 = 3;
 
@@ -48,6 +49,7 @@ pub(super) struct Evidence {
     /// The latest attempt, of any chunk, that had been sent when the record last failed.
     failed_as_of: AttemptId,
     kinds_seen: Vec<FailureKind>,
+    failures: u32,
     counts: u32,
     /// Those of the counts that chance cannot explain.
     firm_counts: u32,
@@ -86,11 +88,17 @@ impl Evidence {
         self.counts > 0
     }
 
+    /// Whether it has failed so few times that simply trying again is likely to mend it.
+    pub fn is_slight(&self) -> bool {
+        self.failures <= SLIGHT_FAILURES
+    }
+
     pub fn repeats_at_once(&self) -> bool {
         self.repeats_at_once
     }
 
     pub fn weigh(&mut self, testimony: &Testimony, rate: &FaultRate) -> Verdict {
+        self.failures += 1;
         self.failed_as_of = testimony.latest_attempt;
         let was_a_repeat = std::mem::take(&mut self.repeats_at_once);
         let is_the_same_again = self.kinds_seen.contains(&testimony.kind);

@@ -2,6 +2,7 @@
 //! that replies may take. It knows nothing of failures.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::chunk::{Chunk, ChunkKey};
@@ -25,6 +26,7 @@ enum Intake {
 #[derive(Debug)]
 struct Lane {
     name: String,
+    tag: Option<Arc<str>>,
     intake: Intake,
     uncut: Records,
     /// Since when the oldest uncut record has waited, or since the last cut if that is later.
@@ -92,6 +94,10 @@ impl Lanes {
 
     pub fn name(&self, id: LaneId) -> &str {
         self.open.get(&id).map_or("", |lane| &lane.name)
+    }
+
+    pub fn tag(&self, id: LaneId) -> Option<Arc<str>> {
+        self.open.get(&id)?.tag.clone()
     }
 
     pub fn any_name(&self) -> &str {
@@ -189,8 +195,12 @@ impl Schedule {
         if let Some(record) = options.known_good.filter(|record| !record.is_empty()) {
             self.controls.learn(&record);
         }
+        if let Some(outdates) = &options.outdates {
+            self.retire_stale_controls(outdates);
+        }
         let lane = Lane {
             name: options.name,
+            tag: options.tag,
             intake: if self.lanes.is_draining { Intake::CutShort } else { Intake::Open },
             uncut: Records::default(),
             uncut_since: self.now,

@@ -33,6 +33,7 @@ impl Schedule {
             self.config.wait
         };
         let mut outage = self.outage.take().unwrap_or_else(|| {
+            let wait = (!self.config.never_stops).then_some(wait);
             self.report(Event::OutageBegan { wait, servers: self.servers.last_words() });
             Outage { since: self.now, all_misconfigured_since: None }
         });
@@ -55,7 +56,8 @@ impl Schedule {
     /// Whether `limit` has passed, and every chunk sent before it has failed. A trial chunk may
     /// take longer than the wait.
     fn hope_ran_out_at(&mut self, limit: Moment) -> bool {
-        self.reached(limit)
+        !self.config.never_stops
+            && self.reached(limit)
             && self.attempts.values().all(|attempt| {
                 attempt.sent_at > limit || matches!(attempt.purpose, Purpose::Overtaken)
             })
