@@ -2,7 +2,8 @@
 //! order, or as a rejection with the reason.
 //!
 //! A [`Relay`] is the sending side and a [`Worker`] is a server. Each runs on a thread of its own,
-//! so both work from plain threads and from any async runtime.
+//! so both work from plain threads and from any async runtime. A [`Hub`] stores documents durably
+//! and distributes them to search indexes.
 //!
 //! ```
 //! use chunkrelay::{Relay, Worker};
@@ -19,15 +20,30 @@
 mod batch;
 #[doc(hidden)]
 pub mod cli;
+mod consolidate;
+mod hub;
 mod jq;
+mod machine;
 mod protocol;
 mod records;
 mod relay;
+mod server;
+mod serving;
 mod settings;
+mod sql;
+mod toml;
+mod units;
 mod variables;
 mod worker;
 
 pub use bytes::Bytes;
 pub use chunkrelay_actors::{PoolError, ServerNumber, ServerState, ServerStatus, Status};
+pub use consolidate::{Inspection, Link};
+pub use hub::{
+    ChildOverview, Delivery, Hub, HubError, HubSettings, Job, JobFilter, JobKind, JobPage, JobView,
+    Overview, PushOptions, Reject, RejectPage, Retried, ServerOverview, Stage,
+};
+pub use protocol::JobStatus;
 pub use relay::{Error, Output, Rejected, Relay, RelayBuilder};
+pub use server::{HubServer, HubServerBuilder};
 pub use worker::{WorkError, Worker, WorkerBuilder};

@@ -96,6 +96,7 @@ impl Run {
             name: start.lane_name(&plan.inputs),
             first: start.progress.records,
             known_good,
+            ..LaneOptions::default()
         };
         let writer = Writer::new(
             destination.open(start, plan.conversion)?,

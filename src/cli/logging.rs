@@ -77,13 +77,13 @@ impl Settings {
     }
 }
 
-/// The other fields repeat the message, for programs.
+/// An event's message, or a span's name. The other fields repeat the message, for programs.
 fn message_only(
     writer: &mut Writer<'_>,
     field: &Field,
     value: &dyn std::fmt::Debug,
 ) -> std::fmt::Result {
-    if field.name() == "message" { write!(writer, "{value:?}") } else { Ok(()) }
+    if matches!(field.name(), "message" | "name") { write!(writer, "{value:?}") } else { Ok(()) }
 }
 
 /// Reports an error, whether or not the log has been started.

@@ -1,12 +1,14 @@
 //! The command line: turns settings into calls, and results into words and exit codes.
 
 mod advice;
+mod hub;
 mod logging;
 mod ping;
 mod progress;
 mod report;
 mod run;
 mod signals;
+mod table;
 mod worker;
 
 use std::ffi::OsString;
@@ -25,6 +27,8 @@ enum Cli {
     Run(Box<run::Arguments>),
     Worker(worker::Arguments),
     Ping(Box<ping::Arguments>),
+    #[command(flatten)]
+    Hub(Box<hub::Command>),
 }
 
 const AFTER_HELP: &str = "\
@@ -83,6 +87,7 @@ pub fn main() -> ExitCode {
         Cli::Run(arguments) => run::main(&arguments),
         Cli::Worker(arguments) => worker::main(&arguments),
         Cli::Ping(arguments) => ping::main(&arguments),
+        Cli::Hub(command) => command.main(),
     });
     ExitCode::from(exit.unwrap_or_else(|abort| {
         logging::fatal(&abort.message);

@@ -1,6 +1,5 @@
 //! `chunkrelay ping`.
 
-use std::io::{self, Write};
 use std::time::Instant;
 
 use chunkrelay_actors::{Endpoint, FailureKind, PING_TIMEOUT};
@@ -80,8 +79,7 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
         (false, _, true) => format!("{}\n", serde_json::json!({ "servers": answers })),
         (false, _, false) => table(&answers),
     };
-    // A closed pipe is a normal end.
-    let _ = io::stdout().write_all(text.as_bytes());
+    super::table::show(&text);
     Ok(if first.is_some() { Exit::Done } else { Exit::Stopped })
 }
 

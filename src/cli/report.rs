@@ -8,6 +8,7 @@ use chunkrelay_actors::{ServerStatus, Status};
 use indicatif::HumanCount;
 use serde::Serialize;
 
+use super::table::counted;
 use crate::batch::Counts;
 use crate::protocol::Usage;
 
@@ -149,8 +150,4 @@ impl Report {
         }
         text
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }

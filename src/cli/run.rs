@@ -18,9 +18,12 @@ use super::progress::Progress;
 use super::report::Report;
 use super::{Abort, Exit, General, logging, signals};
 use crate::batch::{self, Run};
+use crate::machine::cores;
 use crate::protocol::{Address, Protocol, Usage};
-use crate::settings::{ApiSettings, FileSettings, FilterSettings, PoolSettings, ServerSettings};
-use crate::worker::{self, Filter, LocalWorkers};
+use crate::settings::{
+    ApiSettings, FilterSettings, PoolSettings, ReadSettings, ServerSettings, WriteSettings,
+};
+use crate::worker::{Filter, LocalWorkers};
 
 /// How long chunks in flight get to finish after Ctrl-C, and then the writer to finish.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -78,7 +81,10 @@ pub(super) struct Arguments {
     dry_run: bool,
 
     #[command(flatten)]
-    files: FileSettings,
+    files: ReadSettings,
+
+    #[command(flatten)]
+    writing: WriteSettings,
 
     #[command(flatten)]
     servers: ServerSettings,
@@ -202,7 +208,7 @@ impl Arguments {
         if filter.is_some_and(Filter::is_bare_grep) {
             protocol.rules.push("--ok-exit 1=misconfigured".parse()?);
         }
-        let count = self.workers.map_or_else(worker::cores, usize::from);
+        let count = self.workers.map_or_else(cores, usize::from);
         let slots = self.pool.concurrency.map_or(1, usize::from);
         let local_workers =
             filter.map(|filter| LocalWorkers::start(filter, count, slots)).transpose()?;

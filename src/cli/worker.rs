@@ -1,14 +1,14 @@
 //! `chunkrelay worker`.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::sync::mpsc;
 
 use super::{Abort, Exit, General, logging, signals};
 use crate::Worker;
-use crate::settings::FilterSettings;
+use crate::settings::{FilterSettings, listen_address};
 
 /// Serve a shell command or a jq filter as a worker
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ Examples:
   chunkrelay worker --listen 127.0.0.1:7402 --exec 'python3 model.py' --persistent")]
 pub(super) struct Arguments {
     /// Where to listen; beyond loopback it needs a token or --no-auth
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7401", value_parser = address)]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7401", value_parser = listen_address)]
     listen: SocketAddr,
 
     /// Chunks processed at once, while the rest wait [default: one per core; 1 with --persistent]
@@ -42,12 +42,6 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     general: General,
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    // `localhost` has two addresses, and clients try IPv4 more reliably.
-    let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-    found.ok_or_else(|| "write an address as HOST:PORT, as in 127.0.0.1:7401".into())
 }
 
 pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {

@@ -1,11 +1,14 @@
 //! JSON text to and from jq values. jaq's own printer writes a superset of JSON, which a later
 //! reader would choke on.
 
+use std::borrow::Cow;
 use std::io::Write;
 
-use jaq_all::json::Num;
+use bytes::Bytes;
+use jaq_all::json::{Map, Num};
 
 use super::Json;
+use crate::records::Fields;
 
 /// Parsing recurses, and a stack overflow would end the process.
 const MOST_DEPTH: usize = 256;
@@ -17,6 +20,33 @@ pub fn read(text: &[u8]) -> Result<Json, String> {
     if nests_too_deeply(text) {
         return Err(format!("it nests deeper than the limit of {MOST_DEPTH} levels"));
     }
+    let Ok(fields) = Fields::parse(text) else { return parse(text) };
+    // jaq makes three allocations for each string. A record's own strings can share one copy of it.
+    let shared = Bytes::copy_from_slice(text);
+    let slice_of = |part: &str| {
+        let start = part.as_ptr().addr() - text.as_ptr().addr();
+        Json::utf8_str(shared.slice(start..start + part.len()))
+    };
+    let mut object = Map::with_capacity_and_hasher(fields.0.len(), Default::default());
+    for (name, value) in fields.0 {
+        let name = match name {
+            Cow::Borrowed(plain) => slice_of(plain),
+            Cow::Owned(escaped) => escaped.into(),
+        };
+        let plain = value
+            .get()
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+            .filter(|text| !text.contains('\\'));
+        object.insert(
+            name,
+            plain.map_or_else(|| parse(value.get().as_bytes()), |plain| Ok(slice_of(plain)))?,
+        );
+    }
+    Ok(Json::obj(object))
+}
+
+fn parse(text: &[u8]) -> Result<Json, String> {
     jaq_all::json::read::parse_single(text).map_err(|error| format!("it is not JSON: {error}"))
 }
 

@@ -121,9 +121,14 @@ impl Client {
         }
     }
 
+    /// For a request that cannot be sent twice.
+    pub async fn send_once(&self, request: Request) -> Result<Response, Failure> {
+        self.fresh.execute(request).await.map_err(|error| broken(&error))
+    }
+
     /// A `GET` on a new connection, which shows whether the server accepts any.
     pub async fn get_afresh(&self, url: Url) -> Result<Response, Failure> {
-        self.fresh.get(url).send().await.map_err(|error| broken(&error))
+        self.send_once(Request::new(reqwest::Method::GET, url)).await
     }
 
     /// Classifies a reply that is not a success, and quotes it.

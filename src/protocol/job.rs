@@ -22,9 +22,7 @@ struct Job {
 
 /// The reply that holds the result of the job that `accepted` announced.
 pub(super) async fn result_of(client: &Client, accepted: Response) -> Result<Response, Failure> {
-    let location = accepted.headers().get(LOCATION).and_then(|value| value.to_str().ok());
-    let location = location.ok_or_else(|| fault("HTTP 202 with no Location to poll"))?;
-    let url = on_same_origin(accepted.url(), location)?;
+    let url = location_of(&accepted)?;
     let started = Instant::now();
     let mut asked_pause = retry_after(accepted.headers());
     read_body(accepted).await?;
@@ -41,8 +39,7 @@ pub(super) async fn result_of(client: &Client, accepted: Response) -> Result<Res
             }
             ("finished", None) => return Err(fault("the job finished with no result URL")),
             ("failed", _) => {
-                let error = job.error.unwrap_or_else(|| "no reason given".into());
-                let words = error.as_str().map_or_else(|| error.to_string(), String::from);
+                let words = job.error.as_ref().map_or_else(|| "no reason given".into(), words_in);
                 return Err(client.reported("the job failed", &words));
             }
             (other, _) => return Err(client.reported("the job has an unknown status", other)),
@@ -50,10 +47,27 @@ pub(super) async fn result_of(client: &Client, accepted: Response) -> Result<Res
     }
 }
 
-async fn pause(started: Instant, asked: Option<Duration>) {
+pub(super) fn location_of(accepted: &Response) -> Result<Url, Failure> {
+    let location = accepted.headers().get(LOCATION).and_then(|value| value.to_str().ok());
+    on_same_origin(
+        accepted.url(),
+        location.ok_or_else(|| fault("HTTP 202 with no Location to poll"))?,
+    )
+}
+
+/// A string's content, and any other value's JSON.
+pub(super) fn words_in(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+/// How long to leave a job alone that has taken `so_far`.
+pub fn poll_pause(so_far: Duration) -> Duration {
     let [least, most] = POLL_PAUSE;
-    let own = (started.elapsed() / 10).clamp(least, most);
-    tokio::time::sleep(own.max(asked.unwrap_or_default())).await;
+    (so_far / 10).clamp(least, most)
+}
+
+async fn pause(started: Instant, asked: Option<Duration>) {
+    tokio::time::sleep(poll_pause(started.elapsed()).max(asked.unwrap_or_default())).await;
 }
 
 /// A server that is too busy to tell still has the job, so it is asked again.

@@ -6,8 +6,11 @@ mod classify;
 mod client;
 pub mod dialect;
 mod header;
+pub mod index;
 mod job;
+mod remote;
 mod server;
+mod status;
 mod usage;
 mod vote;
 
@@ -19,11 +22,17 @@ pub use address::{Address, names_loopback};
 pub use classify::Rule;
 use dialect::Dialect;
 pub use header::Header;
+pub use job::poll_pause;
+pub use remote::{Remote, RemoteCall};
+pub use status::JobStatus;
 pub use usage::{Meter, Usage};
 pub use vote::VectorLength;
 
 /// The largest chunk that a worker takes, and the largest reply that is read.
 pub const MOST_BODY_BYTES: usize = 512 << 20;
+
+/// Carries a batch tag, percent-encoded, from a hub to its children.
+pub const BATCH_HEADER: &str = "chunkrelay-batch";
 
 /// What all of a pool's servers have in common.
 #[derive(Clone)]

@@ -2,19 +2,20 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
-use std::thread::available_parallelism;
 
 use bytes::Bytes;
 use chunkrelay_actors::{Endpoint, Failure, FailureKind, Reply, Request};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_LENGTH, HeaderValue};
 use reqwest::{Body, StatusCode};
 use tokio::sync::Semaphore;
 
 use super::client::{Client, read_body};
 use super::dialect::{Call, Dialect, Wrong};
-use super::{Address, Protocol, job};
+use super::{Address, BATCH_HEADER, Protocol, job};
+use crate::machine::cores;
 
 /// Pieces smaller than this are cheaper to join than to write one by one.
 const LEAST_SEGMENT_BYTES: usize = 16 << 10;
@@ -45,15 +46,14 @@ impl Server {
             return Ok(work(self.protocol.dialect.as_ref()));
         }
         // A thread for every chunk in flight would be no quicker, and each keeps memory of its own.
-        static CORES: LazyLock<Semaphore> =
-            LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, usize::from)));
+        static CORES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
         let _core = CORES.acquire().await;
         let dialect = self.protocol.dialect.clone();
         let done = tokio::task::spawn_blocking(move || work(dialect.as_ref())).await;
         done.map_err(|error| Failure::new(FailureKind::Fault, error.to_string()))
     }
 
-    fn http_request(&self, call: &Call, key: &str) -> reqwest::Request {
+    fn http_request(&self, call: &Call, key: &str, tag: Option<&str>) -> reqwest::Request {
         let mut request = reqwest::Request::new(call.method.clone(), call.url.clone());
         let headers = request.headers_mut();
         headers.clone_from(&call.headers);
@@ -61,6 +61,11 @@ impl Server {
         self.protocol.headers.iter().for_each(|header| drop(headers.remove(&header.name)));
         if let Ok(key) = HeaderValue::from_str(key) {
             headers.insert("idempotency-key", key);
+        }
+        if let Some(Ok(tag)) =
+            tag.map(|tag| utf8_percent_encode(tag, NON_ALPHANUMERIC).to_string().parse())
+        {
+            headers.insert(BATCH_HEADER, tag);
         }
         if !call.body.is_empty() {
             // Many small servers cannot read a chunked body.
@@ -70,34 +75,40 @@ impl Server {
         request
     }
 
-    async fn exchange(&self, Request { key, records }: Request) -> Result<Reply, Failure> {
+    async fn exchange(&self, Request { key, records, tag }: Request) -> Result<Reply, Failure> {
         let ballot = self.protocol.vector_length.ballot(self.voter);
         let (address, sent) = (self.address.clone(), records.clone());
         let call = self.translate(move |dialect| dialect.build(&address, &sent)).await?;
         let call =
             call.map_err(|why| Failure::new(FailureKind::BadData, self.client.quote(&why)))?;
-        let mut response = self.client.send(|| self.http_request(&call, &key)).await?;
+        let mut response =
+            self.client.send(|| self.http_request(&call, &key, tag.as_deref())).await?;
         if response.status() == StatusCode::ACCEPTED {
+            if let Some(index) = self.protocol.dialect.as_index() {
+                let location = job::location_of(&response).ok();
+                let receipt = index.accepted(&self.address, location, &read_body(response).await?);
+                let answer = receipt.and_then(|receipt| receipt.answer(records.len()));
+                return answer.map(|answer| answer.reply).map_err(|wrong| self.failure(wrong));
+            }
             response = job::result_of(&self.client, response).await?;
         }
-        if !self.protocol.dialect.is_success(response.status()) {
+        if !self.protocol.dialect.is_success(response.status(), &records) {
             return Err(self.client.refusal(response).await);
         }
         let body = read_body(response).await?;
         let answer = self.translate(move |dialect| dialect.read(&records, body)).await?;
-        let answer = answer.map_err(|Wrong { what, text }| {
-            let quote = self.client.quote(&String::from_utf8_lossy(&text));
-            let what = self.client.quote(&what);
-            Failure::new(
-                FailureKind::Fault,
-                if quote.is_empty() { what } else { format!("{what}: {quote}") },
-            )
-        })?;
+        let answer = answer.map_err(|wrong| self.failure(wrong))?;
         self.protocol.meter.add(answer.usage);
         if let Some(length) = answer.vector_length {
             ballot.cast(length).await?;
         }
         Ok(answer.reply)
+    }
+
+    fn failure(&self, Wrong { kind, what, text }: Wrong) -> Failure {
+        let (what, quote) =
+            (self.client.quote(&what), self.client.quote(&String::from_utf8_lossy(&text)));
+        Failure::new(kind, if quote.is_empty() { what } else { format!("{what}: {quote}") })
     }
 }
 

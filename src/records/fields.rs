@@ -16,7 +16,13 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 impl<'a> Fields<'a> {
     pub fn parse(object: &'a [u8]) -> serde_json::Result<Self> {
         // Checking UTF-8 once is much quicker than checking each string.
-        str::from_utf8(object).map_or_else(|_| serde_json::from_slice(object), serde_json::from_str)
+        simdutf8::basic::from_utf8(object)
+            .map_or_else(|_| serde_json::from_slice(object), serde_json::from_str)
+    }
+
+    /// Each field's name and JSON.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_ref(), value.get()))
     }
 
     /// The field called `name` or, failing that, the one at the path `a.b`.

@@ -2,6 +2,7 @@
 //! It knows nothing of servers, chunks or checkpoints.
 
 mod block;
+mod document;
 mod fields;
 mod format;
 mod input;
@@ -12,9 +13,10 @@ mod tests;
 mod write;
 
 pub use block::{Block, Origin, Unreadable};
+pub use document::{ACTION_FIELD, Action, Document, push_object, reference_in};
 pub use fields::{Fields, push_string, text_of};
 pub use format::{Compression, Format};
 pub use input::Input;
-pub use read::{ReadError, ReadOptions, Screen, read, unless_nothing_is_readable};
+pub use read::{ReadError, ReadOptions, Screen, read, read_json_lines, unless_nothing_is_readable};
 pub use rejects::Reject;
 pub use write::{Conversion, Converted};

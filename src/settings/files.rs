@@ -8,14 +8,10 @@ use crate::records::{Conversion, Format, ReadOptions};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Formats")]
-pub struct FileSettings {
+pub struct ReadSettings {
     /// What the inputs hold [default: by extension, or else jsonl]
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
-
-    /// What to write: jsonl, csv, tsv or parquet [default: by extension, or else jsonl]
-    #[arg(long, value_name = "FORMAT", ignore_case = true, hide_possible_values = true)]
-    output_format: Option<Format>,
 
     /// The inputs' encoding, such as windows-1252 [default: by byte-order mark, or else UTF-8]
     #[arg(long, value_parser = encoding)]
@@ -36,6 +32,14 @@ pub struct FileSettings {
     /// Read only the first N records
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Formats")]
+pub struct WriteSettings {
+    /// What to write: jsonl, csv, tsv or parquet [default: by extension, or else jsonl]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, hide_possible_values = true)]
+    output_format: Option<Format>,
 
     /// In CSV and TSV output, put no apostrophe before text that a spreadsheet would run
     #[arg(long)]
@@ -57,7 +61,7 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
-impl FileSettings {
+impl ReadSettings {
     pub fn read_options(&self) -> ReadOptions {
         let Self { encoding, delimiter, quotes, limit, .. } = *self;
         ReadOptions {
@@ -69,7 +73,9 @@ impl FileSettings {
             screen: None,
         }
     }
+}
 
+impl WriteSettings {
     pub fn conversion(
         &self,
         output: Option<&Path>,

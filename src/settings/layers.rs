@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use config::{Environment, FileFormat, Source, Value, ValueKind};
+use config::{Environment, Source, Value, ValueKind};
 
+use crate::hub::TABLES;
+use crate::toml::{self, Table};
 use crate::variables::PREFIX;
 
 /// Ways to say who does the work, and what is read. Choosing one hides its rivals in lower layers.
@@ -32,7 +32,7 @@ pub fn with_defaults(program: Command, given: &ArgMatches) -> Result<Command, St
     let in_environment = environment.get("config").and_then(|setting| setting.values.first());
     let file =
         flags.get_one::<PathBuf>("config").cloned().or_else(|| in_environment.map(PathBuf::from));
-    let mut settings = file.map_or(Ok(Layer::new()), |path| from_file(&program, &path))?;
+    let mut settings = file.map_or(Ok(Layer::new()), |path| from_file(&program, name, &path))?;
     hide_rivals(&mut settings, |id| environment.contains_key(id));
     settings.extend(environment);
     let is_given = |id: &str| {
@@ -59,22 +59,19 @@ fn hide_rivals(lower: &mut Layer, is_set_above: impl Fn(&str) -> bool) {
     }
 }
 
-fn from_file(program: &Command, path: &Path) -> Result<Layer, String> {
+fn from_file(program: &Command, command: &str, path: &Path) -> Result<Layer, String> {
     let name = path.display();
-    let read = || -> io::Result<String> {
-        let mut text = String::new();
-        encoding_rs_io::DecodeReaderBytes::new(File::open(path)?).read_to_string(&mut text)?;
-        Ok(text)
-    };
-    let text = read().map_err(|error| format!("cannot read the settings in {name}: {error}"))?;
-    let table = config::File::from_str(&text, FileFormat::Toml).collect().map_err(|error| {
-        // The middle lines quote the file, which may hold a token.
-        let error = error.to_string();
-        let lines: Vec<_> = error.lines().filter(|line| !line.contains(" |")).collect();
-        format!("{name} is not valid: {}", lines.join(": "))
-    })?;
+    let (tables, table): (Table, Table) = toml::read(path)?
+        .into_iter()
+        .partition(|(key, value)| TABLES.contains(&key.as_str()) && toml::is_table(value));
     let setting = |(key, value): (String, Value)| {
         let place = format!("`{key}` in {name}");
+        if toml::is_table(&value) {
+            return Err(format!(
+                "[{key}] in {name} is not one of a hub's tables, which are {}",
+                TABLES.join(", ")
+            ));
+        }
         let flag = find_flag(program, &key, &place)?;
         let values =
             words(value).ok_or_else(|| format!("{place} must be a value or a list of them"))?;
@@ -82,7 +79,29 @@ fn from_file(program: &Command, path: &Path) -> Result<Layer, String> {
     };
     let mut layer = Layer::new();
     table.into_iter().try_for_each(|entry| add(&mut layer, setting(entry)?))?;
+    let shared = flags_in_hub_table(program, command, tables);
+    layer.extend(shared.into_iter().map(setting).collect::<Result<Layer, _>>()?);
     Ok(layer)
+}
+
+/// Some keys of `[hub]` are flags of the commands that run a hub or talk to it.
+fn flags_in_hub_table(program: &Command, command: &str, mut tables: Table) -> Table {
+    let mut keys = tables.remove("hub").and_then(|hub| hub.into_table().ok()).unwrap_or_default();
+    keys.retain(|key, _| ["listen", "token", "no_auth"].contains(&key.as_str()));
+    let has_flag = |id| {
+        program
+            .find_subcommand(command)
+            .is_some_and(|command| command.get_arguments().any(|flag| flag.get_id() == id))
+    };
+    if has_flag("hub") {
+        let address = keys
+            .remove("listen")
+            .map(|address| address.to_string().replace("0.0.0.0", "127.0.0.1"));
+        keys.extend(address.map(|address| ("hub".into(), address.into())));
+    } else if !has_flag("data_dir") {
+        keys.clear();
+    }
+    keys
 }
 
 fn add(layer: &mut Layer, (id, setting): (String, Setting)) -> Result<(), String> {
@@ -145,10 +164,9 @@ fn is_from_kubernetes(key: &str) -> bool {
 /// One file or environment may serve several commands, so any command's flag is a known key.
 fn find_flag<'a>(program: &'a Command, key: &str, place: &str) -> Result<&'a Arg, String> {
     let flags = || {
-        program
-            .get_subcommands()
-            .flat_map(Command::get_arguments)
-            .filter(|flag| !flag.is_hide_set())
+        program.get_subcommands().flat_map(Command::get_arguments).filter(|flag| {
+            !flag.is_hide_set() && (!flag.is_positional() || flag.get_id() == "inputs")
+        })
     };
     let dashed = key.replace('_', "-");
     let is_named = |flag: &&Arg| flag.get_id() == key || flag.get_long() == Some(&dashed);

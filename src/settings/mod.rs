@@ -12,9 +12,9 @@ mod values;
 mod work;
 
 pub use api::{ApiSettings, TEXT_FIELD};
-pub use files::FileSettings;
+pub use files::{ReadSettings, WriteSettings};
 pub use layers::with_defaults;
 pub use pool::PoolSettings;
 pub use servers::ServerSettings;
-pub use values::secret;
+pub use values::{listen_address, secret};
 pub use work::FilterSettings;

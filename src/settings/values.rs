@@ -1,31 +1,30 @@
 //! How the values of settings are spelled.
 
 use std::ffi::OsStr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 
-/// `90s`, `10m` or `1h30m`. A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = match text.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed.ok_or_else(|| "write a time as in 500ms, 30s, 10m or 2h".into())
-}
+pub use crate::units::duration;
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
 }
 
 pub fn memory(text: &str) -> Result<usize, String> {
-    let bytes =
-        text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    let bytes = crate::units::size(text).ok().and_then(|size| size.try_into().ok());
     bytes
         .filter(|&bytes| bytes >= 1 << 20)
         .ok_or_else(|| "write a size of at least 1MiB, as in 96MiB or 2GB".into())
+}
+
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    // `localhost` has two addresses, and clients try IPv4 more reliably.
+    let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "write an address as HOST:PORT, as in 127.0.0.1:7401".into())
 }
 
 /// Requests per second, as the time between two.

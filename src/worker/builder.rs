@@ -1,35 +1,33 @@
 //! The settings of a worker.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use super::function::Function;
-use super::guard::Guard;
 use super::{Filter, Processor, WorkError, Worker};
+use crate::machine::cores;
+use crate::serving::Door;
 
 /// The settings of a [`Worker`]. By default it listens on a free loopback port.
 #[derive(Default)]
 #[must_use]
 pub struct WorkerBuilder {
-    address: Option<SocketAddr>,
-    listener: Option<TcpListener>,
+    door: Door,
     slots: Option<usize>,
-    token: Option<String>,
-    no_auth: bool,
 }
 
 impl WorkerBuilder {
     /// Where to listen. Beyond loopback it needs a [`token`](Self::token) or
     /// [`no_auth`](Self::no_auth).
     pub fn listen(mut self, address: SocketAddr) -> Self {
-        self.address = Some(address);
+        self.door.address = Some(address);
         self
     }
 
     /// Serves on a socket that is already bound.
     pub fn listener(mut self, listener: TcpListener) -> Self {
-        self.listener = Some(listener);
+        self.door.listener = Some(listener);
         self
     }
 
@@ -41,13 +39,13 @@ impl WorkerBuilder {
 
     /// Demands this bearer token of every request.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
+        self.door.token = Some(token.into());
         self
     }
 
     /// Lets anyone who can reach the address send work.
     pub fn no_auth(mut self) -> Self {
-        self.no_auth = true;
+        self.door.no_auth = true;
         self
     }
 
@@ -91,16 +89,8 @@ impl WorkerBuilder {
     }
 
     fn start(self, processor: Arc<dyn Processor>) -> io::Result<Worker> {
-        let address = match &self.listener {
-            Some(listener) => listener.local_addr()?,
-            None => self.address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()),
-        };
-        let guard = Guard::new(address, self.token, self.no_auth)?;
-        let listener =
-            self.listener.map_or_else(|| TcpListener::bind(address), Ok).map_err(|error| {
-                io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
-            })?;
-        let slots = self.slots.unwrap_or_else(super::cores).clamp(1, u16::MAX.into());
+        let (listener, guard) = self.door.open()?;
+        let slots = self.slots.unwrap_or_else(cores).clamp(1, u16::MAX.into());
         Worker::start(listener, guard, slots, processor)
     }
 }

@@ -37,9 +37,7 @@ struct Fleet {
 
 impl LocalWorkers {
     pub fn start(filter: &Filter, count: usize, slots: usize) -> io::Result<Self> {
-        let mut secret = [0; 16];
-        getrandom::fill(&mut secret).map_err(|error| io::Error::other(error.to_string()))?;
-        let token = format!("{:032x}", u128::from_ne_bytes(secret));
+        let token = crate::machine::random_hex(16)?;
         let fleet = Arc::new(Fleet {
             flags: [filter.to_flags(), vec![format!("--slots={slots}")]].concat(),
             token: token.clone(),

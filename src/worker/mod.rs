@@ -6,7 +6,6 @@ mod error;
 mod exec;
 mod filter;
 mod function;
-mod guard;
 mod http;
 mod local;
 mod persistent;
@@ -35,9 +34,4 @@ trait Processor: Send + Sync + 'static {
     fn finish(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(async {})
     }
-}
-
-/// How many things can usefully run at once on this machine.
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }

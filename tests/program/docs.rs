@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Folder, Running, wait_until};
+use crate::support::{Folder, HubProcess, Running, dead_url, wait_until};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -17,6 +17,34 @@ fn the_demo_cleans_up_the_catalogue() {
     assert_eq!((ended.stdout.lines().next(), ended.stdout.lines().count()), (Some(first), 10));
 }
 
+/// So that an example pings nothing that happens to run on this machine.
+fn with_no_server_listening(settings: &str) -> String {
+    regex::Regex::new(r"http://127\.0\.0\.1:\d+").unwrap().replace_all(settings, dead_url()).into()
+}
+
+fn demo(settings: &str, documents: &str) -> HubProcess {
+    let hub = HubProcess::start(
+        &std::fs::read_to_string(Path::new(ROOT).join("configs").join(settings)).unwrap(),
+    );
+    hub.run(&format!("push '{ROOT}/configs/{documents}' --sync")).exits(0);
+    hub
+}
+
+#[test]
+fn the_hub_demo_shares_the_products_between_its_files() {
+    let hub = demo("hub-demo.toml", "products.jsonl");
+    let [east, west] =
+        ["east", "west"].map(|name| hub.folder.json_lines(&format!("hub-demo/{name}.jsonl")).len());
+    assert!(east + west == 8 && east > 0 && west > 0, "{east} and {west}");
+}
+
+#[test]
+fn the_recipes_come_out_as_the_manual_shows_them() {
+    let written = demo("hub-recipes.toml", "recipes.jsonl").folder.read("hub-demo/recipes.jsonl");
+    let page = std::fs::read_to_string(Path::new(ROOT).join("docs/consolidation.md")).unwrap();
+    assert!(written.lines().count() == 2 && page.contains(&written), "{written}");
+}
+
 #[test]
 fn every_settings_file_loads() {
     let files = std::fs::read_dir(Path::new(ROOT).join("configs"))
@@ -26,6 +54,11 @@ fn every_settings_file_loads() {
         files.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
     assert!(files.len() >= 2);
     for file in files {
+        if file.file_name().unwrap().to_string_lossy().starts_with("hub-") {
+            HubProcess::start(&with_no_server_listening(&std::fs::read_to_string(file).unwrap()))
+                .overview();
+            continue;
+        }
         let line = format!("run -c '{}' configs/catalogue.jsonl --dry-run", file.display());
         Running::start(Folder::new().command(&line).current_dir(ROOT)).wait().exits(0);
     }

@@ -11,6 +11,7 @@ mod docs;
 mod failover;
 mod filters;
 mod formats;
+mod hub;
 mod jq;
 mod library;
 mod protocol;

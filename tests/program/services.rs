@@ -6,11 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::storm::unused_port;
-use crate::support::{Folder, Running, records, wait_until};
-
-fn installed(path: &str) -> String {
-    format!("{}/{path}", std::env::var("SERVICES").expect("SERVICES is not set"))
-}
+use crate::support::{Folder, Running, installed, records, wait_until};
 
 fn start(folder: &Folder, command: &mut Command, port: u16, flags: &str) -> (Running, String) {
     let server = Running::start(command.current_dir(folder.path("")));

@@ -53,7 +53,7 @@ impl Arguments {
         let plan = Plan {
             inputs,
             reading,
-            conversion: self.files.conversion(self.output.as_deref(), plain_lines)?,
+            conversion: self.writing.conversion(self.output.as_deref(), plain_lines)?,
             output: self.output.clone(),
             rejects: self.rejects.clone(),
             also_written: self.report.iter().cloned().collect(),

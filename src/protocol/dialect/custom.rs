@@ -187,7 +187,7 @@ impl Dialect for Custom {
         self.is_per_record.then_some(1)
     }
 
-    fn is_success(&self, status: StatusCode) -> bool {
+    fn is_success(&self, status: StatusCode, _: &Records) -> bool {
         matches!(status, StatusCode::OK | StatusCode::CREATED)
     }
 }

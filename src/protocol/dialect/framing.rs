@@ -27,7 +27,7 @@ impl Framing {
                 if let Some(line) = line.filter(|line| !line.is_empty() && !is_json(line)) {
                     let hint = "for plain text, use --format lines";
                     let what = format!("the reply's {which} line is not JSON ({hint})");
-                    return Err(Wrong { what, text: line.into() });
+                    return Err(Wrong { text: line.into(), ..what.into() });
                 }
             }
         }

@@ -11,7 +11,7 @@ mod template;
 mod vectors;
 
 use bytes::Bytes;
-use chunkrelay_actors::{Records, Reply};
+use chunkrelay_actors::{FailureKind, Records, Reply};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, StatusCode, Url};
 
@@ -22,6 +22,7 @@ pub use self::framing::Framing;
 pub use self::native::Native;
 pub use self::result_field::ResultField;
 pub use self::template::Template;
+use super::index::Index;
 use super::{Address, Usage};
 
 pub trait Dialect: Send + Sync {
@@ -44,7 +45,7 @@ pub trait Dialect: Send + Sync {
         false
     }
 
-    fn is_success(&self, status: StatusCode) -> bool {
+    fn is_success(&self, status: StatusCode, _records: &Records) -> bool {
         status == StatusCode::OK
     }
 
@@ -56,6 +57,11 @@ pub trait Dialect: Send + Sync {
     /// Text in its requests that may be a key.
     fn secrets(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// A hub's child keeps its own jobs, so its 202 is passed on and not waited out.
+    fn as_index(&self) -> Option<&dyn Index> {
+        None
     }
 
     /// The length of the vector in one of its earlier results.
@@ -73,7 +79,7 @@ pub struct Call {
 }
 
 impl Call {
-    fn post(url: Url, content_type: &'static str, body: Vec<Bytes>) -> Self {
+    pub(super) fn post(url: Url, content_type: &'static str, body: Vec<Bytes>) -> Self {
         let headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
         Self { method: Method::POST, url, headers, body }
@@ -101,7 +107,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    fn of_lines(mut text: Vec<u8>, records: usize) -> Self {
+    pub(super) fn of_lines(mut text: Vec<u8>, records: usize) -> Self {
         text.shrink_to_fit();
         Self {
             reply: Reply { text: text.into(), records },
@@ -114,6 +120,7 @@ impl Answer {
 /// A successful reply that is not what was asked for.
 #[derive(Debug)]
 pub struct Wrong {
+    pub kind: FailureKind,
     pub what: String,
     /// The text at fault, if any is worth quoting.
     pub text: Vec<u8>,
@@ -121,19 +128,17 @@ pub struct Wrong {
 
 impl From<String> for Wrong {
     fn from(what: String) -> Self {
-        Self { what, text: Vec::new() }
+        Self { kind: FailureKind::Fault, what, text: Vec::new() }
     }
 }
 
 impl Wrong {
-    fn count(sent: usize, received: usize) -> Self {
+    pub(super) fn count(sent: usize, received: usize) -> Self {
         format!("{sent} records were sent and {received} came back, not one to one").into()
     }
 
-    fn unexpected(why: impl std::fmt::Display, body: &[u8]) -> Self {
-        Self {
-            what: format!("the reply is not as expected ({why})"),
-            text: body[..body.len().min(4096)].into(),
-        }
+    pub(super) fn unexpected(why: impl std::fmt::Display, body: &[u8]) -> Self {
+        let what = format!("the reply is not as expected ({why})");
+        Self { text: body[..body.len().min(4096)].into(), ..what.into() }
     }
 }

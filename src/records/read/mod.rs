@@ -152,21 +152,15 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
         return Err(io::Error::other("the compressed file is cut off, to nothing"));
     }
     let text = || -> io::Result<Source> {
-        let bytes = decompressed(Counted { file: input.open()?, bytes_read: bytes_read.clone() })?;
-        let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .encoding(options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
-            .bom_override(true)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(bytes);
-        let mut text = BufReader::with_capacity(BLOCK_BYTES / 4, decoded);
+        let file = Counted { file: input.open()?, bytes_read: bytes_read.clone() };
+        let mut text = decoded(file, options.encoding)?;
         for _ in 0..options.skip_lines {
             if !skip_line(&mut text)? {
                 tracing::warn!("--skip-lines leaves nothing of {}", input.name());
                 break;
             }
         }
-        Ok(Box::new(text))
+        Ok(text)
     };
     Ok(match input.format {
         Format::Lines => Box::new(Lines::new(text()?, first)),
@@ -183,6 +177,26 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
         #[cfg(not(feature = "parquet"))]
         Format::Parquet => return Err(needs_a_flag("this build has no `parquet` feature".into())),
     })
+}
+
+/// The blocks of a stream of JSON Lines, read as a file of them would be.
+pub fn read_json_lines(
+    stream: impl Read + Send + 'static,
+) -> io::Result<impl Iterator<Item = io::Result<Block>>> {
+    lines::json_lines(decoded(stream, None)?, Origin { input: "-".into(), line: 1 })
+}
+
+fn decoded(
+    bytes: impl Read + Send + 'static,
+    encoding: Option<&'static encoding_rs::Encoding>,
+) -> io::Result<Source> {
+    let text = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
+        .bom_override(true)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(decompressed(bytes)?);
+    Ok(Box::new(BufReader::with_capacity(BLOCK_BYTES / 4, text)))
 }
 
 /// Returns whether there was a line. It may end in a carriage return alone.

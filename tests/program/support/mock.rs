@@ -14,6 +14,7 @@ pub struct Request {
     pub at: Instant,
     /// How many requests, other than pings, came before it.
     pub nth: usize,
+    pub method: String,
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: String,
@@ -94,7 +95,36 @@ impl Mock {
         ping_status: u16,
         script: impl Fn(&Request) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start("127.0.0.1:0", most_bytes, ping_status, Request::clone, script)
+    }
+
+    /// At a URL that may have been given out before there was anything there.
+    pub fn at(url: &str, script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
+        Self::start(url, usize::MAX, 200, Request::clone, script)
+    }
+
+    /// The same, keeping no bodies.
+    pub fn forgetful_at(
+        url: &str,
+        script: impl Fn(&Request) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        Self::start(
+            url,
+            usize::MAX,
+            200,
+            |request| Request { body: String::new(), ..request.clone() },
+            script,
+        )
+    }
+
+    fn start(
+        url: &str,
+        most_bytes: usize,
+        ping_status: u16,
+        keep: fn(&Request) -> Request,
+        script: impl Fn(&Request) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind(url.trim_start_matches("http://")).unwrap();
         let mock = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
             seen: Arc::default(),
@@ -111,7 +141,7 @@ impl Mock {
                         }
                         let mut seen = seen.lock().unwrap();
                         request.nth = seen.len();
-                        seen.push(request.clone());
+                        seen.push(keep(&request));
                         drop(seen);
                         script(&request)
                     })
@@ -124,6 +154,10 @@ impl Mock {
     /// Every request so far, other than pings.
     pub fn seen(&self) -> Vec<Request> {
         self.seen.lock().unwrap().clone()
+    }
+
+    pub fn requests_seen(&self) -> usize {
+        self.seen.lock().unwrap().len()
     }
 
     pub fn records_seen(&self) -> usize {
@@ -166,5 +200,12 @@ fn read_request(input: &mut impl BufRead, most_bytes: usize) -> io::Result<Optio
     input.take(most_bytes.min(length) as u64).read_to_end(&mut body)?;
     let is_whole = body.len() == length;
     let body = String::from_utf8_lossy(&body).into_owned();
-    Ok(is_whole.then(|| Request { at: Instant::now(), nth: 0, path: path.into(), headers, body }))
+    Ok(is_whole.then(|| Request {
+        at: Instant::now(),
+        nth: 0,
+        method: head[0].split(' ').next().unwrap().into(),
+        path: path.into(),
+        headers,
+        body,
+    }))
 }

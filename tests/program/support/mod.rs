@@ -1,5 +1,7 @@
 //! A folder to run the program in, and servers for it to call.
 
+mod http;
+mod hub;
 mod mock;
 mod process;
 
@@ -8,6 +10,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use http::{Reply, request};
+pub use hub::{Dial, Documents, HubProcess, MapChild, Shelf, apply, child, lines, reference_of};
 pub use mock::{Answer, Mock, Request};
 pub use process::{Ended, Running, WorkerProcess};
 
@@ -35,6 +39,11 @@ pub fn sleep_ms(millis: u64) {
 /// The URL of a port that refuses connections.
 pub fn dead_url() -> String {
     format!("http://127.0.0.1:{}", crate::storm::unused_port())
+}
+
+/// A path in the folder that `.ci/services` fills.
+pub fn installed(path: &str) -> String {
+    format!("{}/{path}", std::env::var("SERVICES").expect("SERVICES is not set"))
 }
 
 pub struct Folder(tempfile::TempDir);

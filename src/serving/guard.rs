@@ -1,17 +1,21 @@
-//! Who may send work: holders of the token, and never a page in a browser.
+//! Who may call: holders of the token, and never another site's page in a browser.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use actix_web::HttpRequest;
 use actix_web::http::uri::Authority;
 use actix_web::http::{StatusCode, header};
 use subtle::ConstantTimeEq;
 
-use super::WorkError;
 use crate::protocol::names_loopback;
 
-pub(super) enum Guard {
+pub struct Refusal {
+    pub status: StatusCode,
+    pub message: &'static str,
+}
+
+pub enum Guard {
     Token(String),
     /// Programs on this machine.
     Loopback,
@@ -33,13 +37,13 @@ impl Guard {
         }
     }
 
-    pub fn check(&self, request: &HttpRequest) -> Result<(), WorkError> {
+    pub fn check(&self, request: &HttpRequest) -> Result<(), Refusal> {
         let text = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-        if request.headers().contains_key(header::ORIGIN) {
-            return Err(WorkError::new(
-                StatusCode::FORBIDDEN,
-                "requests from web pages are refused",
-            ));
+        let refuse = |status, message| Err(Refusal { status, message });
+        let page = text(header::ORIGIN).and_then(|origin| origin.split_once("://"));
+        let is_own_page = page.is_some_and(|(_, host)| Some(host) == text(header::HOST));
+        if request.headers().contains_key(header::ORIGIN) && !is_own_page {
+            return refuse(StatusCode::FORBIDDEN, "requests from web pages are refused");
         }
         match self {
             Self::Token(token) => {
@@ -49,21 +53,33 @@ impl Guard {
                         && offered.as_bytes().ct_eq(token.as_bytes()).into()
                 });
                 let message =
-                    "the token is missing or wrong; set CHUNKRELAY_TOKEN to this worker's";
-                is_right
-                    .then_some(())
-                    .ok_or_else(|| WorkError::new(StatusCode::UNAUTHORIZED, message))
+                    "the token is missing or wrong; set CHUNKRELAY_TOKEN to this server's";
+                if is_right { Ok(()) } else { refuse(StatusCode::UNAUTHORIZED, message) }
             }
             // A page can point its own host name at 127.0.0.1, but it cannot hide that name.
             Self::Loopback => match text(header::HOST).map(str::parse::<Authority>) {
                 Some(host) if !host.as_ref().is_ok_and(|host| names_loopback(host.host())) => {
                     let message =
                         "with no token set, the Host must be localhost or a loopback address";
-                    Err(WorkError::new(StatusCode::FORBIDDEN, message))
+                    refuse(StatusCode::FORBIDDEN, message)
                 }
                 _ => Ok(()),
             },
+            // With any Host allowed, a page could pass itself off as this server's own.
+            Self::Anyone if is_own_page && !text(header::HOST).is_some_and(is_an_address) => {
+                refuse(
+                    StatusCode::FORBIDDEN,
+                    "with --no-auth, a page must name this server by its address",
+                )
+            }
             Self::Anyone => Ok(()),
         }
     }
+}
+
+fn is_an_address(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|host| {
+        names_loopback(host.host())
+            || host.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
 }

@@ -1,0 +1,168 @@
+//! Changes the stored documents and their links, and notes what each change may have touched.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use rusqlite::Result;
+use serde::{Deserialize, Serialize};
+
+use super::aggregate::Aggregate;
+use super::graph::{DocumentId, Graph, Stored};
+use super::node::{Content, Links, Node};
+use super::rules::TypeId;
+use crate::records::{ACTION_FIELD, Action, Document, Fields, push_object, text_of};
+use crate::sql::{Packed, Sql};
+
+/// A changed document, as the search for what it touches needs it.
+#[derive(Serialize, Deserialize)]
+pub struct Seed {
+    pub(super) id: DocumentId,
+    pub(super) kind: TypeId,
+    pub(super) reach: Reach,
+}
+
+/// How its neighbours are found.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reach {
+    /// They can see no difference.
+    Nowhere,
+    /// It is new, so its row has all. If that changes, the change has a seed of its own.
+    AsStored,
+    /// By its reference, and its links from before and after.
+    Through(String, Links),
+}
+
+/// `Ok(Err(why))` from any method rejects that one operation, which then has changed nothing.
+pub struct Editor<'a> {
+    pub graph: Graph<'a>,
+    seeds: Vec<Seed>,
+    growth: BTreeMap<TypeId, i64>,
+    last_indexed: DocumentId,
+    last_document: DocumentId,
+}
+
+type Edited = Result<Result<(), String>>;
+
+impl<'a> Editor<'a> {
+    pub fn new(graph: Graph<'a>) -> Result<Self> {
+        let (last_indexed, last_document) = graph.marks()?;
+        Ok(Self { graph, seeds: Vec::new(), growth: BTreeMap::new(), last_indexed, last_document })
+    }
+
+    /// The aggregate of a document, with all edits so far.
+    pub fn aggregate(&mut self, root: Stored) -> Result<Aggregate<'a>> {
+        self.graph.db.run("UPDATE graph SET last_document = ?", [self.last_document])?;
+        self.graph.index_links()?;
+        self.last_indexed = self.last_document;
+        self.graph.aggregate(root)
+    }
+
+    pub fn add(&mut self, reference: &str, node: Node, sequence: i64) -> Edited {
+        let Content { raw, transformed } = &node.content;
+        let id = DocumentId(self.last_document.0 + 1);
+        let inserted = self.graph.db.run(
+            "INSERT OR IGNORE INTO documents (id, reference, type, sequence, was_updated, links, raw, transformed)
+             VALUES (?, ?, ?, ?, 0, ?, ?, ?)",
+            (id, reference, node.kind, sequence, Packed(&node.links), raw, transformed),
+        )?;
+        if inserted == 0
+            && let Some(stored) = self.graph.find(reference)?
+        {
+            if stored.kind != node.kind {
+                return Ok(Err(self.clash_with(&stored)?));
+            }
+            return self.replace(stored, node, sequence).map(Ok);
+        }
+        self.last_document = id;
+        *self.growth.entry(node.kind).or_default() += 1;
+        self.seeds.push(Seed { id, kind: node.kind, reach: Reach::AsStored });
+        Ok(Ok(()))
+    }
+
+    /// Why no document of another type can have this one's reference.
+    pub fn clash_with(&self, stored: &Stored) -> Result<String> {
+        let name = &self.graph.rules.get(stored.kind)?.name;
+        Ok(format!(
+            "its reference is that of a stored `{name}`, and references are unique across types; \
+             give each type a prefix, as in `{name}-1`"
+        ))
+    }
+
+    /// The update's fields replace those of the raw document, which is then transformed.
+    pub fn update(&mut self, stored: Stored, update: &Document<'_>, sequence: i64) -> Edited {
+        let kind = self.graph.rules.get(stored.kind)?;
+        if update
+            .fields
+            .get(&self.graph.rules.type_field)
+            .is_some_and(|named| text_of(named) != kind.name)
+        {
+            return Ok(Err(self.clash_with(&stored)?));
+        }
+        let node =
+            Fields::parse(&stored.content.raw).map_err(|error| error.to_string()).and_then(|old| {
+                // The reference stays as it was first spelled.
+                let new = update.fields.iter().filter(|(name, _)| {
+                    ![ACTION_FIELD, &self.graph.rules.reference_field].contains(name)
+                });
+                let mut raw = Vec::new();
+                push_object(
+                    &mut raw,
+                    old.iter().chain(new).collect::<IndexMap<_, _>>().into_iter(),
+                );
+                Node::of_raw(kind, &raw, Action::Update)
+            });
+        node.map_or_else(|why| Ok(Err(why)), |node| self.replace(stored, node, sequence).map(Ok))
+    }
+
+    /// Stores a document again under today's rules. If they fail on it, it is kept out of sight.
+    pub fn renew(&mut self, stored: Stored) -> Edited {
+        let Stored { kind, action, sequence, .. } = stored;
+        let (node, outcome) =
+            match Node::of_raw(self.graph.rules.get(kind)?, &stored.content.raw, action) {
+                Ok(node) => (node, Ok(())),
+                Err(why) => {
+                    let content =
+                        Content { raw: stored.content.raw.clone(), transformed: Some(Vec::new()) };
+                    (Node { kind, action, content, links: Links::new() }, Err(why))
+                }
+            };
+        self.replace(stored, node, sequence).map(|()| outcome)
+    }
+
+    pub fn delete(&mut self, Stored { id, kind, reference, links, .. }: Stored) -> Result<()> {
+        self.graph.db.run("DELETE FROM documents WHERE id = ?", [id])?;
+        self.relink(id, &links, &Links::new())?;
+        *self.growth.entry(kind).or_default() -= 1;
+        self.seeds.push(Seed { id, kind, reach: Reach::Through(reference, links) });
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Vec<Seed>> {
+        self.graph.db.run("UPDATE graph SET last_document = ?", [self.last_document])?;
+        for (kind, growth) in self.growth {
+            self.graph
+                .db
+                .run("UPDATE types SET documents = documents + ? WHERE id = ?", (growth, kind))?;
+        }
+        Ok(self.seeds)
+    }
+
+    fn replace(&mut self, stored: Stored, node: Node, sequence: i64) -> Result<()> {
+        let Stored { id, kind, reference, links: mut old_links, content, .. } = stored;
+        let Content { raw, transformed } = &node.content;
+        self.graph.db.run(
+            "UPDATE documents SET sequence = ?, was_updated = ?, links = ?, raw = ?, transformed = ? WHERE id = ?",
+            (sequence, node.action == Action::Update, Packed(&node.links), raw, transformed, id),
+        )?;
+        self.relink(id, &old_links, &node.links)?;
+        let is_visible = content.body() != node.content.body() || old_links != node.links;
+        old_links.extend(node.links);
+        let reach = if is_visible { Reach::Through(reference, old_links) } else { Reach::Nowhere };
+        self.seeds.push(Seed { id, kind, reach });
+        Ok(())
+    }
+
+    fn relink(&self, source: DocumentId, old: &Links, new: &Links) -> Result<()> {
+        if source <= self.last_indexed { self.graph.relink(source, old, new) } else { Ok(()) }
+    }
+}

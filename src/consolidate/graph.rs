@@ -1,0 +1,133 @@
+//! Reads the stored documents and their links.
+
+use rusqlite::{Connection, Result, Row};
+
+use super::node::{Content, Links};
+use super::rules::{LinkId, Rules, Type, TypeId};
+use crate::records::Action;
+use crate::sql::{Packed, Sql, row_id};
+
+row_id!(pub DocumentId);
+
+#[derive(Clone, Copy)]
+pub struct Graph<'a> {
+    pub db: &'a Connection,
+    pub rules: &'a Rules,
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    pub id: DocumentId,
+    pub reference: String,
+    pub kind: TypeId,
+    /// The caller's number for the operation that last changed it.
+    pub sequence: i64,
+    pub(super) action: Action,
+    pub(super) links: Links,
+    pub(super) content: Content,
+}
+
+/// A query that gives [`Stored`] rows.
+macro_rules! documents {
+    ($rest:literal) => {
+        concat!("SELECT id, reference, type, sequence, was_updated, links, raw, transformed FROM documents ", $rest)
+    };
+}
+
+impl TryFrom<&Row<'_>> for Stored {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> Result<Self> {
+        let (id, reference, kind, sequence, was_updated, Packed(links), raw, transformed) =
+            row.try_into()?;
+        let action = if was_updated { Action::Update } else { Action::Add };
+        Ok(Self {
+            id,
+            reference,
+            kind,
+            sequence,
+            action,
+            links,
+            content: Content { raw, transformed },
+        })
+    }
+}
+
+impl Stored {
+    pub(super) fn targets<'a>(&'a self, links: &'a [LinkId]) -> impl Iterator<Item = &'a str> {
+        self.links
+            .iter()
+            .filter(|(link, _)| links.contains(link))
+            .map(|(_, target)| target.as_str())
+    }
+}
+
+impl<'a> Graph<'a> {
+    pub fn find(self, reference: &str) -> Result<Option<Stored>> {
+        self.db.row(documents!("WHERE reference = ?"), [reference])
+    }
+
+    pub(super) fn get(self, id: DocumentId) -> Result<Option<Stored>> {
+        self.db.row(documents!("WHERE id = ?"), [id])
+    }
+
+    /// The documents whose `link` names `target`.
+    pub(super) fn sources(self, link: LinkId, target: &str) -> Result<Vec<Stored>> {
+        self.db.rows(
+            documents!("JOIN links ON id = source WHERE link = ? AND target = ?"),
+            (link, target),
+        )
+    }
+
+    pub(super) fn source_ids(self, link: LinkId, target: &str) -> Result<Vec<DocumentId>> {
+        self.db.column("SELECT source FROM links WHERE link = ? AND target = ?", (link, target))
+    }
+
+    /// Some of the documents of a type, in order of id.
+    pub fn page_of(self, kind: &Type, after: DocumentId) -> Result<Vec<Stored>> {
+        self.db
+            .rows(documents!("WHERE id > ? AND type = ? ORDER BY id LIMIT 1000"), (after, kind.id))
+    }
+
+    pub(super) fn count(self, kind: &Type) -> Result<i64> {
+        Ok(self.db.value("SELECT documents FROM types WHERE id = ?", [kind.id])?.unwrap_or(0))
+    }
+
+    /// Notes the rules as those in force. Returns the types whose documents must be stored again,
+    /// and those whose documents must be aggregated again.
+    pub fn adopt_rules(self) -> Result<[Vec<&'a Type>; 2]> {
+        let [mut to_store, mut to_aggregate] = [Vec::new(), Vec::new()];
+        for kind in &self.rules.types {
+            let before =
+                "SELECT stored_by, aggregated_by FROM types WHERE id = ? AND documents > 0";
+            if let Some((stored_by, aggregated_by)) =
+                self.db.row::<(String, String)>(before, [kind.id])?
+            {
+                to_store.extend((stored_by != kind.stored_by).then_some(kind));
+                to_aggregate.extend((aggregated_by != kind.aggregated_by).then_some(kind));
+            }
+            self.db.run(
+                "INSERT INTO types (id, name, stored_by, aggregated_by) VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT DO UPDATE SET stored_by = ?3, aggregated_by = ?4",
+                (kind.id, &kind.name, &kind.stored_by, &kind.aggregated_by),
+            )?;
+        }
+        Ok([to_store, to_aggregate])
+    }
+
+    /// A type that has stored documents and no rules, and how many it has.
+    pub fn type_without_rules(
+        db: &Connection,
+        rules: Option<&Rules>,
+    ) -> Result<Option<(String, i64)>> {
+        let stored = db.rows::<(TypeId, String, i64)>(
+            "SELECT id, name, documents FROM types WHERE documents > 0",
+            [],
+        )?;
+        let has_rules = |id| rules.is_some_and(|rules| rules.get(id).is_ok());
+        Ok(stored
+            .into_iter()
+            .find(|(id, ..)| !has_rules(*id))
+            .map(|(_, name, documents)| (name, documents)))
+    }
+}

@@ -1,0 +1,134 @@
+//! Makes the pool for each child, and for the transform.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkrelay_actors::{Endpoint, Pool, PoolConfig};
+
+use super::error::Result;
+use super::file_child::FileChild;
+use super::payloads::MOST_BLOCK_LINES;
+use super::routing::ChildId;
+use super::settings::{ChildSettings, General, Kind, Servers};
+use crate::protocol::Protocol;
+use crate::protocol::dialect::{Framing, Native};
+use crate::protocol::index::{Habits, Http, Index, Meilisearch, OpenSearch, Poller};
+
+/// A child gets no copies of overdue requests, so this is what a frozen server costs.
+const CHILD_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) struct Child {
+    pub id: ChildId,
+    pub name: String,
+    pub kind: Kind,
+    pub pool: Pool,
+    pub habits: Habits,
+    /// A file has none.
+    pub api: Option<Api>,
+}
+
+pub(super) struct Api {
+    pub index: Arc<dyn Index>,
+    pub poller: Poller,
+}
+
+/// A pool that has been checked, and has not yet sent anything.
+pub(super) struct Unstarted {
+    endpoints: Vec<Arc<dyn Endpoint>>,
+    config: PoolConfig,
+    api: Option<Api>,
+}
+
+impl Unstarted {
+    pub fn transform(settings: &Servers, hub: &General) -> Result<Self, String> {
+        let dialect = Arc::new(Native {
+            framing: Framing { plain_lines: false, one_to_one: true },
+            into: None,
+        });
+        let protocol = Protocol { dialect, ..settings.protocol(hub.token.as_deref())? };
+        Ok(Self {
+            endpoints: protocol.endpoints(&settings.addresses())?,
+            config: settings.config(),
+            api: None,
+        })
+    }
+
+    pub fn child(settings: &ChildSettings, hub: &General) -> Result<Self, String> {
+        let servers = settings.pool();
+        let (addresses, mut config) = (servers.addresses(), servers.config());
+        config.hedge = false;
+        config.chunk_records = config.chunk_records.or(NonZeroUsize::new(MOST_BLOCK_LINES));
+        if !servers.has_timeout() {
+            config.timeout = CHILD_TIMEOUT;
+        }
+        let index: Arc<dyn Index> = match (
+            settings.kind,
+            settings.index.as_deref().filter(|name| !name.is_empty()),
+            &settings.path,
+        ) {
+            (Kind::File, None, Some(path)) if addresses.is_empty() => {
+                config.concurrency = NonZeroUsize::new(1);
+                return Ok(Self {
+                    endpoints: vec![Arc::new(FileChild::new(path))],
+                    config,
+                    api: None,
+                });
+            }
+            (Kind::File, ..) => {
+                return Err("a file needs a `path`, and has no `servers` or `index`".into());
+            }
+            (_, _, Some(_)) => return Err("`path` goes with kind = \"file\"".into()),
+            (Kind::Http, None, _) => Arc::new(Http::new(&addresses, hub.polling)),
+            (Kind::Http, Some(_), _) => {
+                return Err("`index` goes with kind = \"meilisearch\" or \"opensearch\"".into());
+            }
+            (_, None, _) => return Err("a search engine needs an `index`".into()),
+            (Kind::Meilisearch, Some(index), _) => {
+                Arc::new(Meilisearch::new(index, &hub.reference)?)
+            }
+            (Kind::OpenSearch, Some(index), _) => Arc::new(OpenSearch::new(index, &hub.reference)?),
+        };
+        // The hub's own token is for the worker protocol alone.
+        let shared_token = hub.token.as_deref().filter(|_| settings.kind == Kind::Http);
+        let protocol = Protocol { dialect: index.clone(), ..servers.protocol(shared_token)? };
+        let poller = Poller::new(index.clone(), &protocol, &addresses)?;
+        Ok(Self {
+            endpoints: protocol.endpoints(&addresses)?,
+            config,
+            api: Some(Api { index, poller }),
+        })
+    }
+
+    pub fn start_transform(self) -> Result<Pool> {
+        Ok(tracing::error_span!("transform")
+            .in_scope(|| Pool::start(self.endpoints, self.config))?)
+    }
+
+    pub fn start_child(
+        self,
+        id: ChildId,
+        ChildSettings { name, kind, .. }: &ChildSettings,
+    ) -> Result<Child> {
+        let pool = span_of(name).in_scope(|| Pool::start(self.endpoints, self.config))?;
+        let habits = self
+            .api
+            .as_ref()
+            .map_or(Habits { mixes_jobs: true, ..Habits::default() }, |api| api.index.habits());
+        Ok(Child { id, name: name.clone(), kind: *kind, pool, habits, api: self.api })
+    }
+}
+
+/// Names the child in every line of the log that is about it.
+pub(super) fn span_of(name: &str) -> tracing::Span {
+    tracing::error_span!("child", name = %name)
+}
+
+impl Child {
+    /// Why it can take nothing just now, if that is so.
+    pub fn trouble(&self) -> Option<String> {
+        let servers = self.pool.status().servers;
+        let is_well = servers.iter().any(|server| !server.is_failing);
+        servers.into_iter().find_map(|server| server.last_error).filter(|_| !is_well)
+    }
+}

@@ -1,0 +1,88 @@
+//! The way to one child: lines go through its pool, and its jobs are polled. Every retry of a
+//! request is the pool's.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use chunkrelay_actors::{LaneOptions, Outdates, Part, Records};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::hub::Core;
+use crate::hub::children::Child;
+use crate::hub::parcels::Parcel;
+use crate::hub::routing::hash;
+use crate::protocol::index::{Progress, Ticket};
+use crate::records::Document;
+
+/// The most text that is in memory on its way to one child.
+const MOST_SENDING_BYTES: usize = 16 << 20;
+
+pub(super) struct Channel<'a> {
+    pub core: &'a Core,
+    pub child: &'a Child,
+    /// Whether the child has been given anything since it was last told to sync.
+    pub has_unsynced: Cell<bool>,
+    polls_are_failing: Cell<bool>,
+    room: Semaphore,
+}
+
+impl<'a> Channel<'a> {
+    pub fn new(core: &'a Core, child: &'a Child) -> Self {
+        let (has_unsynced, polls_are_failing) = Default::default();
+        Self {
+            core,
+            child,
+            has_unsynced,
+            polls_are_failing,
+            room: Semaphore::new(MOST_SENDING_BYTES),
+        }
+    }
+
+    pub async fn room_for(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.room.acquire_many(bytes.min(MOST_SENDING_BYTES) as u32).await.ok()
+    }
+
+    /// Sends `records`, which are from `parcels`. `name` tells this sending from any other of the
+    /// hub's to this child. It never ends if the hub is stopping.
+    pub async fn send(&self, name: &str, parcels: &[Arc<Parcel>], records: Records) -> Vec<Part> {
+        let (plan, own) = (self.core.plan.clone(), parcels.to_vec());
+        let outdates = Outdates::new(move |record| {
+            let reference = Document::parse(record, &plan.reference_field)
+                .map(|document| hash(&document.reference));
+            reference.is_ok_and(|hash| {
+                own.iter()
+                    .flat_map(|parcel| &parcel.entries)
+                    .any(|entry| entry.reference_hash == hash)
+            })
+        });
+        let lane = LaneOptions {
+            name: format!("{}-{}-{name}", self.core.plan.id, self.child.id.0),
+            tag: parcels
+                .first()
+                .and_then(|parcel| parcel.batch.as_deref())
+                .filter(|_| !self.child.habits.mixes_jobs)
+                .map(Into::into),
+            outdates: Some(outdates),
+            ..LaneOptions::default()
+        };
+        match self.child.pool.process(lane, records).await {
+            Ok(parts) => parts,
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// `None` if the child cannot tell just now.
+    pub async fn poll(&self, ticket: &Ticket) -> Option<Progress> {
+        let progress = self.child.api.as_ref()?.poller.progress(ticket).await;
+        if !self.polls_are_failing.replace(progress.is_err())
+            && let Err(failure) = &progress
+        {
+            tracing::warn!(
+                event = "poll_failed",
+                "its job {} cannot be polled, and will be asked for again: {failure}",
+                ticket.id
+            );
+        }
+        progress.ok()
+    }
+}

@@ -1,0 +1,136 @@
+//! Stores what a child has said of a parcel: that it has accepted it, and then how it ended.
+
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use crate::hub::error::{HubError, Result};
+use crate::hub::parcels::{Parcel, ParcelId};
+use crate::hub::placements::NOT_ARRIVED;
+use crate::hub::plan::Plan;
+use crate::hub::rejects::{Rejection, Stage};
+use crate::hub::store::Change;
+use crate::protocol::JobStatus;
+use crate::protocol::index::Ticket;
+use crate::records::Action;
+use crate::sql::{Packed, Sql};
+
+/// Where a parcel stands once all of it has been sent. Entries are given by their place in it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Standing {
+    pub open: Vec<ChildJob<usize>>,
+    /// With no entry, it is the parcel as a whole.
+    pub undone: Vec<(Option<usize>, Undone)>,
+    /// The id of the child's latest job.
+    pub child_job: Option<String>,
+}
+
+/// A job at the child, and those of its operations that are ours to follow.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ChildJob<T> {
+    pub ticket: Ticket,
+    pub status: JobStatus,
+    pub operations: Vec<T>,
+    /// How many operations it has in all.
+    pub size: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Undone {
+    pub status: JobStatus,
+    pub error: String,
+}
+
+impl Undone {
+    pub fn failed(error: String) -> Self {
+        Self { status: JobStatus::Failed, error }
+    }
+}
+
+pub(super) fn stored_standing(db: &Connection, parcel: ParcelId) -> Result<Option<Standing>> {
+    Ok(db
+        .value("SELECT progress FROM acceptances WHERE parcel = ?", [parcel])?
+        .map(|Packed(standing)| standing))
+}
+
+/// A parcel that has been cancelled meanwhile is left alone.
+pub(super) fn record(
+    change: &Change<'_>,
+    plan: &Plan,
+    parcel: &Parcel,
+    standing: &Standing,
+    is_final: bool,
+) -> Result<()> {
+    if !change.finds("SELECT 1 FROM parcels WHERE id = ?", [parcel.id])? {
+        return Ok(());
+    }
+    if let Some(id) = &standing.child_job {
+        let name_it = "UPDATE deliveries SET child_job = ? WHERE child = ? AND job IN (SELECT job FROM waits WHERE parcel = ?)";
+        change.run(name_it, (id, parcel.child, parcel.id))?;
+    }
+    if is_final {
+        return settle(change, plan, parcel, &standing.undone);
+    }
+    let status = standing.open.iter().map(|job| job.status).min().unwrap_or(JobStatus::Processing);
+    change.run(
+        "INSERT OR REPLACE INTO acceptances VALUES (?, ?, ?)",
+        (parcel.id, status, Packed(standing)),
+    )?;
+    Ok(())
+}
+
+fn settle(
+    change: &Change<'_>,
+    plan: &Plan,
+    parcel: &Parcel,
+    undone: &[(Option<usize>, Undone)],
+) -> Result<()> {
+    let is_plain =
+        undone.is_empty() && parcel.entries.iter().all(|entry| entry.action != Action::Delete);
+    let records = match parcel
+        .block
+        .filter(|_| !is_plain)
+        .map(|block| change.payloads.load(change, block))
+        .transpose()
+    {
+        Err(HubError::Damaged(_)) => None,
+        records => records?,
+    };
+    let lines: Vec<_> = records.iter().flat_map(|records| records.iter()).collect();
+    let (jobs, field) = (parcel.remove(change)?, &plan.reference_field);
+    let mut has_arrived = vec![true; parcel.entries.len()];
+    for (place, Undone { status, error }) in undone {
+        place.inspect(|&place| has_arrived[place] = false);
+        let entry = place.map(|place| &parcel.entries[place]);
+        let reference = entry.and_then(|entry| entry.reference(&lines, field));
+        let line = entry.filter(|_| reference.is_some()).map(|entry| entry.text(&lines, field));
+        let (sequence, reference, line) =
+            (entry.map_or(0, |entry| entry.sequence), reference.as_deref(), line.as_deref());
+        Rejection {
+            stage: Stage::Deliver,
+            child: Some(parcel.child),
+            status: *status,
+            sequence,
+            reference,
+            error,
+            line,
+        }
+        .record(change, &jobs)?;
+        if parcel.result_turn.is_some() {
+            let send_again = "UPDATE placements SET digest = ? WHERE reference = ? AND latest = ? AND digest IS NOT NULL";
+            change.run(send_again, (NOT_ARRIVED, reference, sequence))?;
+        }
+    }
+    for (entry, _) in parcel
+        .entries
+        .iter()
+        .zip(has_arrived)
+        .filter(|(entry, has_arrived)| *has_arrived && entry.action == Action::Delete)
+    {
+        let row = (entry.reference(&lines, field), parcel.child, entry.sequence);
+        change.run(
+            "DELETE FROM leftovers WHERE reference = ? AND child = ? AND sequence <= ?",
+            row,
+        )?;
+    }
+    Ok(())
+}

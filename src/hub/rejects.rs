@@ -1,0 +1,65 @@
+//! Operations that did not arrive, kept with their reason until they are retried.
+
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use super::error::Result;
+use super::jobs::JobNumber;
+use super::routing::ChildId;
+use crate::protocol::JobStatus;
+use crate::sql::{Sql, row_id, stored_by_name};
+
+row_id!(pub RejectId);
+
+/// Where an operation was rejected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stage {
+    /// By the servers of `[transform]`.
+    Transform,
+    /// By consolidation, before it was stored.
+    Store,
+    /// By its type's `aggregate` filter.
+    Aggregate,
+    /// No child could be chosen for it.
+    Route,
+    /// By a child.
+    Deliver,
+}
+
+stored_by_name!(Stage, JobStatus);
+
+pub(super) struct Rejection<'a> {
+    pub stage: Stage,
+    pub child: Option<ChildId>,
+    pub status: JobStatus,
+    pub sequence: i64,
+    pub reference: Option<&'a str>,
+    pub error: &'a str,
+    /// What a retry sends again.
+    pub line: Option<&'a [u8]>,
+}
+
+impl<'a> Rejection<'a> {
+    pub fn at_hub(
+        stage: Stage,
+        reference: Option<&'a str>,
+        error: &'a str,
+        line: Option<&'a [u8]>,
+    ) -> Self {
+        Self { stage, child: None, status: JobStatus::Failed, sequence: 0, reference, error, line }
+    }
+
+    pub fn record(&self, db: &Connection, jobs: &[JobNumber]) -> Result<()> {
+        let Self { stage, child, status, sequence, reference, error, line } = self;
+        for job in jobs {
+            db.run(
+                "INSERT INTO rejects (job, child, stage, status, sequence, reference, error, line)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (job, child, stage, status, sequence, reference, error, line),
+            )?;
+        }
+        Ok(())
+    }
+}

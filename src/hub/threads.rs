@@ -1,0 +1,157 @@
+//! Starts and stops the threads that move a hub's work along.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
+
+use super::children::{Unstarted, span_of};
+use super::courier::{self, Asker, Order};
+use super::error::{HubError, Result};
+use super::plan::Plan;
+use super::routing::ChildId;
+use super::settings::{ChildSettings, HubSettings};
+use super::store::{Store, lock};
+use super::{Core, aggregation, sorter, upkeep};
+
+/// How long a caller waits for couriers, and so for children that are asked how they are doing.
+const ORDER_TIME: Duration = Duration::from_secs(5);
+
+pub(super) struct Running {
+    pub core: Arc<Core>,
+    pub cancels: watch::Sender<()>,
+    couriers: Vec<(ChildId, UnboundedSender<Order>)>,
+    is_stopping: watch::Sender<bool>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Running {
+    pub fn start(settings: &HubSettings) -> Result<Self> {
+        let core = Arc::new(open(settings)?);
+        let (cancels, is_stopping, threads) = Default::default();
+        let mut running = Self { core, cancels, couriers: Vec::new(), is_stopping, threads };
+        let (cancels, history) = (running.cancels.subscribe(), settings.hub.history.0);
+        running.spawn_until_stopped("sorter", move |core| Box::pin(sorter::run(core, cancels)))?;
+        running.spawn_until_stopped("upkeep", move |core| Box::pin(upkeep::run(core, history)))?;
+        if running.core.plan.rules.is_some() {
+            running.spawn_until_stopped("aggregate", |core| Box::pin(aggregation::run(core)))?;
+        }
+        for (place, child) in running.core.clone().children.iter().enumerate() {
+            let (courier, orders) = unbounded_channel();
+            running.couriers.push((child.id, courier));
+            span_of(&child.name).in_scope(|| {
+                running.spawn("courier", move |core| {
+                    Box::pin(courier::run(core, &core.children[place], orders))
+                })
+            })?;
+        }
+        Ok(running)
+    }
+
+    fn spawn(
+        &self,
+        name: &str,
+        work: impl FnOnce(&Core) -> LocalBoxFuture<'_, ()> + Send + 'static,
+    ) -> Result<()> {
+        let (core, span) = (self.core.clone(), tracing::Span::current());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = thread::Builder::new().name(format!("hub-{name}")).spawn(move || {
+            span.in_scope(|| runtime.block_on(work(&core)));
+            // A name look-up that hangs must not hold up a stop.
+            runtime.shutdown_background();
+        })?;
+        lock(&self.threads).push(thread);
+        Ok(())
+    }
+
+    fn spawn_until_stopped(
+        &self,
+        name: &str,
+        work: impl FnOnce(&Core) -> LocalBoxFuture<'_, ()> + Send + 'static,
+    ) -> Result<()> {
+        let mut is_stopping = self.is_stopping.subscribe();
+        self.spawn(name, move |core| {
+            Box::pin(async move {
+                tokio::select! {
+                    () = work(core) => {}
+                    _ = is_stopping.wait_for(|&is_stopping| is_stopping) => {}
+                }
+            })
+        })
+    }
+
+    /// Gives each courier the order, if there is one for it, and waits until they are carried out.
+    pub fn order(&self, mut order_for: impl FnMut(ChildId, Asker) -> Option<Order>) {
+        let (asker, done) = mpsc::channel();
+        for (child, courier) in &self.couriers {
+            order_for(*child, asker.clone()).map(|order| courier.send(order));
+        }
+        drop(asker);
+        let _ = done.recv_timeout(ORDER_TIME);
+    }
+
+    /// No thread ends by itself, unless it has panicked.
+    pub fn check(&self) -> Result<()> {
+        if *self.is_stopping.borrow() {
+            return Err(HubError::Stopped);
+        }
+        match lock(&self.threads).iter().find(|thread| thread.is_finished()) {
+            Some(dead) => Err(HubError::Storage(format!(
+                "the thread {} has crashed; restart the hub",
+                dead.thread().name().unwrap_or_default()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn stop(&self) {
+        self.is_stopping.send_replace(true);
+        self.couriers.iter().for_each(|(_, courier)| drop(courier.send(Order::Stop)));
+        // A panic has been printed already.
+        lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
+        self.core
+            .children
+            .iter()
+            .map(|child| &child.pool)
+            .chain(&self.core.transform)
+            .for_each(|pool| pool.shut_down());
+        self.core.store.close();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Settings that are wrong in themselves leave no trace on disk.
+fn open(settings: &HubSettings) -> Result<Core> {
+    let rules = Plan::check(settings).map_err(HubError::Settings)?;
+    let child = |child: &ChildSettings| {
+        Unstarted::child(child, &settings.hub)
+            .map_err(|why| HubError::Settings(format!("child `{}`: {why}", child.name)))
+    };
+    let children: Vec<_> = settings.children.iter().map(child).collect::<Result<_>>()?;
+    let transform =
+        settings.transform.as_ref().map(|servers| Unstarted::transform(servers, &settings.hub));
+    let transform =
+        transform.transpose().map_err(|why| HubError::Settings(format!("[transform]: {why}")))?;
+    let (store, own) = (Store::open(&settings.hub.data_dir)?, settings.clone());
+    let plan = Arc::new(store.write_blocking(move |change| Plan::adopt(change, &own, rules))?);
+    let children = children.into_iter().zip(&plan.routing.children).zip(&settings.children);
+    Ok(Core {
+        children: children
+            .map(|((child, &id), settings)| child.start_child(id, settings))
+            .collect::<Result<_>>()?,
+        transform: transform.map(Unstarted::start_transform).transpose()?,
+        polling: settings.hub.polling,
+        polls_by_default: settings.hub.poll_children,
+        queue_limit: settings.hub.queue_limit.0,
+        store,
+        plan,
+    })
+}

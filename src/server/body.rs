@@ -1,0 +1,91 @@
+//! Hands a request's body to code that reads it on another thread.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use actix_web::web::Payload;
+use bytes::{Buf, Bytes};
+use futures_util::StreamExt;
+use tokio::sync::{Semaphore, mpsc};
+
+/// A client that sends nothing for this long is given up on.
+const STALL_TIME: Duration = Duration::from_secs(60);
+/// How long the rest of a refused body is read and dropped, so that its sender gets to the answer.
+const DISCARD_TIME: Duration = Duration::from_secs(30);
+/// Up to this much is read before any thread is taken, so a slow client with little to say costs none.
+const SMALL_BYTES: usize = 256 << 10;
+const FRAMES_AHEAD: usize = 8;
+
+/// An empty frame ends the body. If they stop without one, it was cut off.
+type Frame = io::Result<Bytes>;
+
+pub(super) struct Reader {
+    current: Bytes,
+    rest: Option<mpsc::Receiver<Frame>>,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(rest) = self.rest.as_mut().filter(|_| self.current.is_empty()) {
+            self.current = rest
+                .blocking_recv()
+                .unwrap_or_else(|| Err(io::Error::other("its sender has left")))?;
+            self.rest.take_if(|_| self.current.is_empty());
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}
+
+async fn next_frame(body: &mut Payload) -> Frame {
+    loop {
+        match tokio::time::timeout(STALL_TIME, body.next()).await {
+            Ok(Some(Ok(frame))) if frame.is_empty() => {}
+            Ok(frame) => return frame.unwrap_or(Ok(Bytes::new())).map_err(io::Error::other),
+            Err(_) => return Err(io::Error::other(format!("nothing came for {STALL_TIME:?}"))),
+        }
+    }
+}
+
+/// Gives `work` a reader of the body, and feeds that until `work` has ended. A large body first waits
+/// for one of `streams`.
+pub(super) async fn read_with<T>(
+    mut body: Payload,
+    streams: &Semaphore,
+    work: impl AsyncFnOnce(Reader) -> T,
+) -> T {
+    let (mut start, mut frame) = (Vec::new(), next_frame(&mut body).await);
+    while let Some(bytes) =
+        frame.as_ref().ok().filter(|bytes| !bytes.is_empty() && start.len() < SMALL_BYTES)
+    {
+        start.extend_from_slice(bytes);
+        frame = next_frame(&mut body).await;
+    }
+    if frame.as_ref().is_ok_and(Bytes::is_empty) {
+        return work(Reader { current: start.into(), rest: None }).await;
+    }
+    let _stream = streams.acquire().await;
+    let (frames, rest) = mpsc::channel(FRAMES_AHEAD);
+    let feed = async {
+        loop {
+            let is_last = frame.as_ref().map_or(true, Bytes::is_empty);
+            if frames.send(frame).await.is_err() || is_last {
+                return is_last;
+            }
+            frame = next_frame(&mut body).await;
+        }
+    };
+    let (outcome, is_all_read) =
+        tokio::join!(work(Reader { current: start.into(), rest: Some(rest) }), feed);
+    if !is_all_read {
+        discard(body).await;
+    }
+    outcome
+}
+
+async fn discard(body: Payload) {
+    let _ = tokio::time::timeout(
+        DISCARD_TIME,
+        body.take_while(|frame| std::future::ready(frame.is_ok())).count(),
+    )
+    .await;
+}
