@@ -116,7 +116,7 @@ def clients(product: str) -> None:
         with race.Pool([{}] * 3) as pool, hubs.serving(product, children(pool)) as hub:
             rate = push_singly(count, each, hub)
             store = next(t for t in Path(f"/proc/{hub.pid}/task").iterdir() if "-stor" in (t / "comm").read_text())
-            trace = ["strace", "-qq", "-e", "trace=fsync,fdatasync", "-o", hub.folder / "syncs", "-p", store.name]
+            trace = ["strace", "-qq", "-e", "trace=fsync,fdatasync", "-o", str(hub.folder / "syncs"), "-p", store.name]
             with subprocess.Popen(trace) as tracer:
                 time.sleep(0.5)
                 push_singly(count, each, hub)
