@@ -21,6 +21,7 @@ mod batch;
 #[doc(hidden)]
 pub mod cli;
 mod consolidate;
+mod files;
 mod hub;
 mod jq;
 mod machine;

@@ -44,9 +44,10 @@ pub fn typed<T: DeserializeOwned>(table: Table, name: &str) -> Result<T, String>
         };
         let why =
             match why.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once("expected ")) {
-                Some((_, "a sequence")) => {
-                    "it must be a list; that of a table is written in double brackets".into()
+                Some((found, "a sequence")) if found.starts_with(": map") => {
+                    "it must be written in double brackets".into()
                 }
+                Some((_, "a sequence")) => "it must be a list, in square brackets".into(),
                 Some((_, expected)) => format!("it must be {expected}"),
                 None => why.replace("unknown field", "unknown key"),
             };

@@ -45,6 +45,8 @@ pub struct Request {
     pub records: Records,
     /// The tag of their lane.
     pub tag: Option<Arc<str>>,
+    /// It is one record, sent only to test the server, and its reply is thrown away.
+    pub is_control: bool,
 }
 
 /// One server. Its futures run on the pool's thread, inside a tokio runtime, and must not block.

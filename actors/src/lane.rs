@@ -26,7 +26,8 @@ pub struct LaneOptions {
 }
 
 /// Tells which earlier records a lane's own make stale. The pool tests servers with records that it
-/// has sent before. It stops doing so with these, and the lane waits for any such test in flight.
+/// has sent before. It stops doing so with these, and the lane waits for any request that has one in
+/// flight, though its own lane has been abandoned.
 #[derive(Clone)]
 pub struct Outdates(Arc<RecordTest>);
 

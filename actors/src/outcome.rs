@@ -57,6 +57,11 @@ impl FailureKind {
         !matches!(self, Self::Unreachable | Self::Busy { .. } | Self::Misconfigured)
     }
 
+    /// Whether the server has said that it will not take these records.
+    pub(crate) fn is_a_refusal(self) -> bool {
+        matches!(self, Self::BadData | Self::Memory)
+    }
+
     /// Whether it also happens by chance, to sound records on a working server.
     pub(crate) fn may_be_chance(self) -> bool {
         matches!(self, Self::Broken | Self::Fault | Self::Memory)

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
-use super::disk::{RealDisk, beside, folder_of, open_to_append};
+use super::disk::{RealDisk, beside, open_to_append};
 use super::journal::{Journal, Sinks};
 use super::last_step::LastStep;
 use super::log::Log;
 use super::{Error, Plan};
+use crate::files::{folder_of, is_at};
 use crate::records::{Conversion, Format};
 
 pub(super) struct Destination {
@@ -204,10 +205,6 @@ fn claim_file(journal: Journal, plan: &Plan) -> Result<Output, Error> {
 
 fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
     one.is_file() && (one.dev(), one.ino()) == (other.dev(), other.ino())
-}
-
-fn is_at(file: &File, path: &Path) -> bool {
-    matches!((file.metadata(), fs::metadata(path)), (Ok(open), Ok(named)) if is_same_file(&open, &named))
 }
 
 fn refuse_if_input(plan: &Plan, target: &Metadata, name: &str) -> Result<(), Error> {

@@ -5,6 +5,8 @@ use std::io::{self, IoSlice, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::files::{folder_of, sync_folder};
+
 pub(super) trait Disk: Send + Sync {
     /// Opens a file to append to, creating it if need be.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
@@ -45,18 +47,7 @@ impl Disk for RealDisk {
     }
 
     fn sync_folder_of(&self, path: &Path) -> io::Result<()> {
-        match File::open(folder_of(path)).and_then(|folder| folder.sync_all()) {
-            // Some network file systems cannot, and have no need to.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
-                ) =>
-            {
-                Ok(())
-            }
-            result => result,
-        }
+        sync_folder(folder_of(path))
     }
 }
 
@@ -101,10 +92,6 @@ pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
-}
-
-pub(super) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {

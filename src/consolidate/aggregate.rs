@@ -1,9 +1,11 @@
 //! Gathers a document's neighbours, and builds the aggregate that is forwarded.
 
+use std::sync::mpsc::TrySendError::{Disconnected, Full};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rusqlite::Result;
 
 use super::graph::{DocumentId, Graph, Stored};
@@ -13,8 +15,13 @@ use crate::jq::{self, Json};
 use crate::machine::cores;
 use crate::records::{ACTION_FIELD, Action, Document, Fields, push_object};
 
-/// A page ends once it has gathered this much, so that it holds up other work only briefly.
+/// A page ends once it has gathered this much or taken this long, so that it holds up other work
+/// only briefly.
 const PAGE_BYTES: usize = 8 << 20;
+const PAGE_TIME: Duration = Duration::from_millis(200);
+/// A filter needs about ten times the size of what it is given.
+const MOST_GATHERED_BYTES: usize = 24 << 20;
+const MOST_GATHERED: usize = 150_000;
 const DOCUMENTS_PER_THREAD: usize = 32;
 
 pub struct Aggregate<'a> {
@@ -32,6 +39,7 @@ struct Gathered<'a> {
     kind: &'a Type,
     /// The documents at the end of each of its type's paths.
     lists: Vec<Vec<Arc<Stored>>>,
+    is_too_large: bool,
 }
 
 /// Neighbours that are linked to tend to be shared, so each is read once for a page.
@@ -42,44 +50,67 @@ type Parsed = HashMap<DocumentId, Json>;
 impl<'a> Graph<'a> {
     /// The links must be indexed.
     pub(super) fn aggregate(self, root: Stored) -> Result<Aggregate<'a>> {
-        Ok(self
-            .gather(root, &mut Targets::default())?
-            .build(&self.rules.reference_field, &mut Parsed::default()))
+        let (gathered, field) =
+            (self.gather(root, &mut Targets::default())?, &self.rules.reference_field);
+        Ok(gathered.build(field, &mut Parsed::default()))
     }
 
     /// Aggregates the first of `ids`, as many as make a page. `None` stands for one that is gone.
-    /// This thread reads the database, while others run the filters.
+    /// This thread reads the database, and runs filters only when its helpers cannot keep up.
     pub fn aggregate_page(self, ids: &[DocumentId]) -> Result<Vec<Option<Aggregate<'a>>>> {
         self.index_links()?;
-        let (sender, receiver) = mpsc::channel::<(usize, Gathered<'a>)>();
+        let helpers = (ids.len() / DOCUMENTS_PER_THREAD).min(cores() - 1);
+        let (sender, receiver) =
+            mpsc::sync_channel::<(usize, Gathered<'a>)>(helpers * DOCUMENTS_PER_THREAD);
         let (receiver, reference_field) = (Mutex::new(receiver), &self.rules.reference_field);
+        let (started, mut parsed) = (Instant::now(), Parsed::default());
         let build_all = || {
-            let next = || receiver.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
-            let mut parsed = Parsed::default();
-            std::iter::from_fn(next)
-                .map(|(place, gathered)| (place, gathered.build(reference_field, &mut parsed)))
-                .collect::<Vec<_>>()
+            let (next, mut parsed) = (
+                || receiver.lock().unwrap_or_else(PoisonError::into_inner).recv().ok(),
+                Parsed::default(),
+            );
+            // One that is left unbuilt for lack of time ends the page there.
+            let build = |(place, gathered): (usize, Gathered<'a>)| {
+                (
+                    place,
+                    (place == 0 || started.elapsed() < PAGE_TIME * 2)
+                        .then(|| gathered.build(reference_field, &mut parsed)),
+                )
+            };
+            std::iter::from_fn(next).map(build).collect::<Vec<_>>()
         };
         thread::scope(|scope| {
-            let helpers = (ids.len() / DOCUMENTS_PER_THREAD).min(cores() - 1);
-            let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(build_all)).collect();
+            let helper = |_| {
+                thread::Builder::new()
+                    .stack_size(jq::STACK_BYTES)
+                    .spawn_scoped(scope, build_all)
+                    .ok()
+            };
+            let helpers: Vec<_> = (0..helpers).filter_map(helper).collect();
             let (mut page, mut bytes, mut targets) = (Vec::new(), 0, Targets::default());
-            while bytes < PAGE_BYTES
+            while (page.is_empty() || (bytes < PAGE_BYTES && started.elapsed() < PAGE_TIME))
                 && let Some(&id) = ids.get(page.len())
             {
-                if let Some(root) = self.get(id)? {
-                    let gathered = self.gather(root, &mut targets)?;
-                    bytes += gathered.bytes();
-                    let _ = sender.send((page.len(), gathered));
-                }
-                page.push(None);
+                let gathered =
+                    self.get(id)?.map(|root| self.gather(root, &mut targets)).transpose()?;
+                bytes += gathered.as_ref().map_or(0, Gathered::bytes);
+                let unsent =
+                    gathered.and_then(|gathered| sender.try_send((page.len(), gathered)).err());
+                page.push(unsent.map(|(Full((_, gathered)) | Disconnected((_, gathered)))| {
+                    gathered.build(reference_field, &mut parsed)
+                }));
             }
             drop(sender);
             let own = build_all();
             let theirs = helpers.into_iter().flat_map(|helper| {
                 helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
-            theirs.chain(own).for_each(|(place, aggregate)| page[place] = Some(aggregate));
+            for (place, aggregate) in theirs.chain(own) {
+                match (aggregate, page.get_mut(place)) {
+                    (Some(aggregate), Some(slot)) => *slot = Some(aggregate),
+                    _ => page.truncate(place),
+                }
+            }
             Ok(page)
         })
     }
@@ -87,7 +118,7 @@ impl<'a> Graph<'a> {
     fn gather(self, root: Stored, targets: &mut Targets) -> Result<Gathered<'a>> {
         let kind = self.rules.get(root.kind)?;
         if root.content.body().is_none() || !kind.is_forwarded() {
-            return Ok(Gathered { root, kind, lists: Vec::new() });
+            return Ok(Gathered { root, kind, lists: Vec::new(), is_too_large: false });
         }
         // Paths often start alike, so each stretch is walked once.
         let mut reached: HashMap<&[Step], Vec<Arc<Stored>>> = HashMap::default();
@@ -98,42 +129,57 @@ impl<'a> Graph<'a> {
                         Some(from) => self.follow(step, from.iter().map(Arc::as_ref), targets)?,
                         None => self.follow(step, [&root].into_iter(), targets)?,
                     };
+                    let Some(next) = next else {
+                        return Ok(Gathered { root, kind, lists: Vec::new(), is_too_large: true });
+                    };
                     reached.insert(&gather.path[..=index], next);
                 }
             }
         }
         let lists = kind.gathers.iter().map(|gather| reached[&gather.path[..]].clone()).collect();
-        Ok(Gathered { root, kind, lists })
+        Ok(Gathered { root, kind, lists, is_too_large: false })
     }
 
-    /// The distinct documents one step on, sorted by reference.
+    /// The distinct documents one step on, sorted by reference. `None` if there is too much there.
     fn follow<'s>(
         self,
         step: &Step,
         from: impl Iterator<Item = &'s Stored>,
         targets: &mut Targets,
-    ) -> Result<Vec<Arc<Stored>>> {
-        let mut next = Vec::new();
+    ) -> Result<Option<Vec<Arc<Stored>>>> {
+        let (mut next, mut seen, mut bytes) = (Vec::new(), HashSet::default(), 0);
+        let mut take = |document: Arc<Stored>| {
+            if seen.insert(document.id) {
+                bytes += document.content.raw.len();
+                next.push(document);
+            }
+            next.len() <= MOST_GATHERED && bytes <= MOST_GATHERED_BYTES
+        };
         for document in from {
-            match step {
+            let has_room = match step {
                 Step::In(_, link) => {
-                    next.extend(self.sources(*link, &document.reference)?.into_iter().map(Arc::new))
+                    self.each_source(*link, &document.reference, |source| take(Arc::new(source)))?
                 }
                 Step::Out(links) => {
-                    for target in document.targets(links) {
-                        if !targets.contains_key(target) {
-                            let found =
-                                self.find(target)?.filter(|found| found.content.body().is_some());
-                            targets.insert(target.into(), found.map(Arc::new));
-                        }
-                        next.extend(targets[target].clone());
-                    }
+                    document.targets(links).try_fold(true, |has_room, target| -> Result<bool> {
+                        Ok(has_room && self.target(target, targets)?.is_none_or(&mut take))
+                    })?
                 }
+            };
+            if !has_room {
+                return Ok(None);
             }
         }
         next.sort_unstable_by(|one, other| one.reference.cmp(&other.reference));
-        next.dedup_by_key(|document| document.id);
-        Ok(next)
+        Ok(Some(next))
+    }
+
+    fn target(self, reference: &str, targets: &mut Targets) -> Result<Option<Arc<Stored>>> {
+        if !targets.contains_key(reference) {
+            let found = self.find(reference)?.filter(|found| found.content.body().is_some());
+            targets.insert(reference.into(), found.map(Arc::new));
+        }
+        Ok(targets[reference].clone())
     }
 }
 
@@ -150,6 +196,10 @@ impl<'a> Gathered<'a> {
             let built =
                 match (self.root.content.body().filter(|_| kind.is_forwarded()), &kind.aggregate) {
                     (None, _) => Ok(None),
+                    _ if self.is_too_large => Err(format!(
+                        "gathers over the limit of {MOST_GATHERED} documents or {} MiB in one step",
+                        MOST_GATHERED_BYTES >> 20
+                    )),
                     (Some(body), Some(filter)) => {
                         object_from(filter, self.as_value(body, parsed), [])
                     }

@@ -21,21 +21,33 @@ pub struct Seed {
     pub(super) reach: Reach,
 }
 
+impl Seed {
+    /// Its document, if any other change to that has a seed that finds all that this one would.
+    pub fn if_plain(&self) -> Option<DocumentId> {
+        (!matches!(self.reach, Reach::Losing(..))).then_some(self.id)
+    }
+
+    /// Its document, if it finds all of that document's neighbours.
+    pub fn if_thorough(&self) -> Option<DocumentId> {
+        (!matches!(self.reach, Reach::Nowhere)).then_some(self.id)
+    }
+}
+
 /// How its neighbours are found.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reach {
     /// They can see no difference.
     Nowhere,
-    /// It is new, so its row has all. If that changes, the change has a seed of its own.
+    /// Its row has all. If that changes, the change has a seed of its own.
     AsStored,
-    /// By its reference, and its links from before and after.
-    Through(String, Links),
+    /// By its row if it still has one, and by this reference and these links that it has lost.
+    Losing(String, Links),
 }
 
 /// `Ok(Err(why))` from any method rejects that one operation, which then has changed nothing.
 pub struct Editor<'a> {
     pub graph: Graph<'a>,
-    seeds: Vec<Seed>,
+    seeds: IndexMap<DocumentId, Seed, foldhash::fast::RandomState>,
     growth: BTreeMap<TypeId, i64>,
     last_indexed: DocumentId,
     last_document: DocumentId,
@@ -46,7 +58,13 @@ type Edited = Result<Result<(), String>>;
 impl<'a> Editor<'a> {
     pub fn new(graph: Graph<'a>) -> Result<Self> {
         let (last_indexed, last_document) = graph.marks()?;
-        Ok(Self { graph, seeds: Vec::new(), growth: BTreeMap::new(), last_indexed, last_document })
+        Ok(Self {
+            graph,
+            seeds: IndexMap::default(),
+            growth: BTreeMap::new(),
+            last_indexed,
+            last_document,
+        })
     }
 
     /// The aggregate of a document, with all edits so far.
@@ -75,7 +93,7 @@ impl<'a> Editor<'a> {
         }
         self.last_document = id;
         *self.growth.entry(node.kind).or_default() += 1;
-        self.seeds.push(Seed { id, kind: node.kind, reach: Reach::AsStored });
+        self.sow(id, node.kind, Reach::AsStored);
         Ok(Ok(()))
     }
 
@@ -114,26 +132,18 @@ impl<'a> Editor<'a> {
         node.map_or_else(|why| Ok(Err(why)), |node| self.replace(stored, node, sequence).map(Ok))
     }
 
-    /// Stores a document again under today's rules. If they fail on it, it is kept out of sight.
+    /// Stores a document again under today's rules. If they fail on it, it stays as it was.
     pub fn renew(&mut self, stored: Stored) -> Edited {
-        let Stored { kind, action, sequence, .. } = stored;
-        let (node, outcome) =
-            match Node::of_raw(self.graph.rules.get(kind)?, &stored.content.raw, action) {
-                Ok(node) => (node, Ok(())),
-                Err(why) => {
-                    let content =
-                        Content { raw: stored.content.raw.clone(), transformed: Some(Vec::new()) };
-                    (Node { kind, action, content, links: Links::new() }, Err(why))
-                }
-            };
-        self.replace(stored, node, sequence).map(|()| outcome)
+        let (kind, sequence) = (self.graph.rules.get(stored.kind)?, stored.sequence);
+        let node = Node::of_raw(kind, &stored.content.raw, stored.action);
+        node.map_or_else(|why| Ok(Err(why)), |node| self.replace(stored, node, sequence).map(Ok))
     }
 
     pub fn delete(&mut self, Stored { id, kind, reference, links, .. }: Stored) -> Result<()> {
         self.graph.db.run("DELETE FROM documents WHERE id = ?", [id])?;
         self.relink(id, &links, &Links::new())?;
         *self.growth.entry(kind).or_default() -= 1;
-        self.seeds.push(Seed { id, kind, reach: Reach::Through(reference, links) });
+        self.sow(id, kind, Reach::Losing(reference, links));
         Ok(())
     }
 
@@ -144,7 +154,7 @@ impl<'a> Editor<'a> {
                 .db
                 .run("UPDATE types SET documents = documents + ? WHERE id = ?", (growth, kind))?;
         }
-        Ok(self.seeds)
+        Ok(self.seeds.into_values().collect())
     }
 
     fn replace(&mut self, stored: Stored, node: Node, sequence: i64) -> Result<()> {
@@ -156,10 +166,24 @@ impl<'a> Editor<'a> {
         )?;
         self.relink(id, &old_links, &node.links)?;
         let is_visible = content.body() != node.content.body() || old_links != node.links;
-        old_links.extend(node.links);
-        let reach = if is_visible { Reach::Through(reference, old_links) } else { Reach::Nowhere };
-        self.seeds.push(Seed { id, kind, reach });
+        old_links.retain(|link| node.links.binary_search(link).is_err());
+        let reach = match (is_visible, old_links.is_empty()) {
+            (false, _) => Reach::Nowhere,
+            (true, true) => Reach::AsStored,
+            (true, false) => Reach::Losing(reference, old_links),
+        };
+        self.sow(id, kind, reach);
         Ok(())
+    }
+
+    /// A document has one seed, however often it changes.
+    fn sow(&mut self, id: DocumentId, kind: TypeId, reach: Reach) {
+        let seed = self.seeds.entry(id).or_insert(Seed { id, kind, reach: Reach::Nowhere });
+        match (&mut seed.reach, reach) {
+            (Reach::Losing(_, lost), Reach::Losing(_, more)) => lost.extend(more),
+            (Reach::Losing(..), _) | (_, Reach::Nowhere) => {}
+            (known, reach) => *known = reach,
+        }
     }
 
     fn relink(&self, source: DocumentId, old: &Links, new: &Links) -> Result<()> {

@@ -71,12 +71,26 @@ impl<'a> Graph<'a> {
         self.db.row(documents!("WHERE id = ?"), [id])
     }
 
-    /// The documents whose `link` names `target`.
-    pub(super) fn sources(self, link: LinkId, target: &str) -> Result<Vec<Stored>> {
-        self.db.rows(
-            documents!("JOIN links ON id = source WHERE link = ? AND target = ?"),
-            (link, target),
-        )
+    /// Gives `take` the documents whose `link` names `target`, for as long as it returns true.
+    /// Returns whether it always did.
+    pub(super) fn each_source(
+        self,
+        link: LinkId,
+        target: &str,
+        mut take: impl FnMut(Stored) -> bool,
+    ) -> Result<bool> {
+        let mut query = self.db.prepare_cached(documents!(
+            "JOIN links ON id = source WHERE link = ? AND target = ?"
+        ))?;
+        let mut sources = query.query_map((link, target), |row| Stored::try_from(row))?;
+        Ok(sources
+            .find_map(|source| source.map(|source| (!take(source)).then_some(())).transpose())
+            .transpose()?
+            .is_none())
+    }
+
+    pub fn ids_of(self, kind: &Type) -> Result<Vec<DocumentId>> {
+        self.db.column("SELECT id FROM documents WHERE type = ?", [kind.id])
     }
 
     pub(super) fn source_ids(self, link: LinkId, target: &str) -> Result<Vec<DocumentId>> {
@@ -89,30 +103,41 @@ impl<'a> Graph<'a> {
             .rows(documents!("WHERE id > ? AND type = ? ORDER BY id LIMIT 1000"), (after, kind.id))
     }
 
-    pub(super) fn count(self, kind: &Type) -> Result<i64> {
+    pub fn count(self, kind: &Type) -> Result<i64> {
         Ok(self.db.value("SELECT documents FROM types WHERE id = ?", [kind.id])?.unwrap_or(0))
     }
 
     /// Notes the rules as those in force. Returns the types whose documents must be stored again,
-    /// and those whose documents must be aggregated again.
-    pub fn adopt_rules(self) -> Result<[Vec<&'a Type>; 2]> {
+    /// and those whose documents must be aggregated again. `routing` stands for where aggregates go.
+    pub fn adopt_rules(self, routing: &str) -> Result<[Vec<&'a Type>; 2]> {
         let [mut to_store, mut to_aggregate] = [Vec::new(), Vec::new()];
         for kind in &self.rules.types {
+            let forwarded_by = format!("{} {routing}", kind.aggregated_by);
             let before =
                 "SELECT stored_by, aggregated_by FROM types WHERE id = ? AND documents > 0";
             if let Some((stored_by, aggregated_by)) =
                 self.db.row::<(String, String)>(before, [kind.id])?
             {
                 to_store.extend((stored_by != kind.stored_by).then_some(kind));
-                to_aggregate.extend((aggregated_by != kind.aggregated_by).then_some(kind));
+                to_aggregate.extend(
+                    (aggregated_by != forwarded_by
+                        && (kind.is_forwarded()
+                            || !aggregated_by.starts_with(&kind.aggregated_by)))
+                    .then_some(kind),
+                );
             }
             self.db.run(
                 "INSERT INTO types (id, name, stored_by, aggregated_by) VALUES (?1, ?2, ?3, ?4)
                  ON CONFLICT DO UPDATE SET stored_by = ?3, aggregated_by = ?4",
-                (kind.id, &kind.name, &kind.stored_by, &kind.aggregated_by),
+                (kind.id, &kind.name, &kind.stored_by, forwarded_by),
             )?;
         }
         Ok([to_store, to_aggregate])
+    }
+
+    /// Makes the next start aggregate everything again.
+    pub fn forget_routing(db: &Connection) -> Result<()> {
+        db.run("UPDATE types SET aggregated_by = ''", []).map(drop)
     }
 
     /// A type that has stored documents and no rules, and how many it has.

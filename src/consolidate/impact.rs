@@ -2,7 +2,8 @@
 //!
 //! Along any path from such a document there is a first thing that has changed, and up to there the
 //! path is the same in the old graph and the new. So only a seed's own step needs old links, and the
-//! rest of the way back is walked in the graph as it is now.
+//! rest of the way back is walked in the graph as it is now. That holds of all stored changes together:
+//! a later one may have cut the way back from an earlier one, and then its own seed makes up for it.
 
 use foldhash::{HashSet, HashSetExt};
 use rusqlite::Result;
@@ -54,7 +55,7 @@ impl<'a> Graph<'a> {
             if unmarked > 0 {
                 let mut walk = Walk { graph: self, root, visited: HashSet::new(), mark: &mut mark };
                 for page in seeds() {
-                    page?.iter().try_for_each(|seed| walk.from(seed))?;
+                    page?.iter().try_for_each(|seed| walk.start_at(seed))?;
                 }
             }
         }
@@ -63,17 +64,19 @@ impl<'a> Graph<'a> {
 }
 
 impl<'a, F: FnMut(DocumentId) -> Result<bool>> Walk<'a, F> {
-    fn from(&mut self, seed: &Seed) -> Result<()> {
-        let stored;
-        let (reference, links) = match &seed.reach {
-            Reach::Nowhere => return Ok(()),
-            Reach::Through(reference, links) => (reference, links),
-            Reach::AsStored => {
-                stored = self.graph.get(seed.id)?;
-                let Some(stored) = &stored else { return Ok(()) };
-                (&stored.reference, &stored.links)
-            }
-        };
+    fn start_at(&mut self, seed: &Seed) -> Result<()> {
+        if !matches!(seed.reach, Reach::Nowhere)
+            && let Some(stored) = self.graph.get(seed.id)?
+        {
+            self.start_at_any_step(&stored.reference, &stored.links)?;
+        }
+        if let Reach::Losing(reference, lost) = &seed.reach {
+            self.start_at_any_step(reference, lost)?;
+        }
+        Ok(())
+    }
+
+    fn start_at_any_step(&mut self, reference: &str, links: &Links) -> Result<()> {
         for gather in &self.root.gathers {
             for length in 1..=gather.path.len() {
                 self.step_back(&gather.path[..length], reference, links)?;

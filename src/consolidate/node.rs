@@ -1,7 +1,5 @@
 //! A document made ready to store: transformed, and with its links picked out. It needs no database.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use serde_json::value::RawValue;
 
 use super::rules::{LinkId, LinkRule, Type, TypeId};
@@ -119,5 +117,5 @@ pub(super) fn object_from<const N: usize>(
             _ => Err("must give one object, and gives several".to_owned()),
         }
     };
-    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| Err("crashed".into()))
+    jq::within_budget(run)
 }

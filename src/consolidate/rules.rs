@@ -74,11 +74,12 @@ impl Rules {
         reference_field: &str,
         children: &[&str],
     ) -> Result<Self, String> {
+        let all = with_implied(&settings.types);
         let compile = |name: &String| {
-            Type::compile(name, &settings.types, children)
+            Type::compile(name, &all, children)
                 .map_err(|why| format!("[consolidate.types.{name}]: {why}"))
         };
-        let types: Vec<_> = settings.types.keys().map(compile).collect::<Result<_, _>>()?;
+        let types: Vec<_> = all.keys().map(compile).collect::<Result<_, _>>()?;
         let mut ids: Vec<_> = types
             .iter()
             .flat_map(|kind| kind.links.iter().map(|link| link.id.0).chain([kind.id.0]))
@@ -159,6 +160,16 @@ impl Type {
     pub fn is_forwarded(&self) -> bool {
         !self.forward.is_empty()
     }
+}
+
+/// `->artist` would gather nothing if artists were not stored, so a link that a path follows implies
+/// a type of its name, which is only stored.
+fn with_implied(listed: &Types) -> Types {
+    let steps = listed.values().flat_map(|kind| kind.gather.values().flatten());
+    let implied = steps.filter_map(|step| {
+        Some((step.trim().strip_prefix("->")?.trim().into(), TypeSettings::default()))
+    });
+    implied.chain(listed.clone()).collect()
 }
 
 fn link_id(kind: &str, link: &str) -> LinkId {

@@ -1,16 +1,16 @@
 //! Takes a prepared block out of the inbox. In one transaction, each of its lines is stored, routed
 //! or rejected, so a crash leaves all of that done or none.
 
-use super::aggregation;
 use super::dispatch::Dispatch;
 use super::error::{HubError, Result};
 use super::jobs::JobNumber;
 use super::placements;
 use super::plan::Plan;
 use super::prepare::{ArrivalId, Fate, Prepared};
-use super::rejects::{RejectId, Rejection, Stage};
+use super::rejects::{BY_AN_UPDATE, RejectId, Rejection, Stage};
 use super::routing::Operation;
 use super::store::Change;
+use super::{aggregation, syncs};
 use crate::consolidate::{Editor, Stored};
 use crate::records::{Action, Document};
 use crate::sql::Sql;
@@ -40,8 +40,7 @@ pub(super) fn admit(change: &Change<'_>, plan: &Plan, prepared: Prepared) -> Res
     change.run("DELETE FROM inbox WHERE id = ?", [arrival.id])?;
     change.run("UPDATE jobs SET changed = ? WHERE id = ?", (Timestamp::now().0, arrival.job))?;
     let Some(block) = arrival.block else {
-        change.run("INSERT INTO syncs VALUES (?)", jobs)?;
-        return aggregation::release_syncs(change, plan);
+        return syncs::arrive(change, plan, arrival.job);
     };
     if let Some(why) = damage {
         tracing::error!(event = "damaged", "job {}: {why}", plan.job_id(arrival.job));
@@ -60,16 +59,24 @@ pub(super) fn admit(change: &Change<'_>, plan: &Plan, prepared: Prepared) -> Res
     for (index, (((operation, fate), line), as_pushed)) in
         steps.into_iter().zip(lines.iter()).zip(pushed.iter()).enumerate()
     {
-        if let Some(&reject) = arrival.retried.as_ref().and_then(|rejects| rejects.get(index))
+        let retried = arrival.retried.as_ref().and_then(|rejects| rejects.get(index));
+        if let Some(&reject) = retried
             && !take_up_retry(change, reject)?
         {
             continue;
         }
-        if any_awaits_retry {
-            let supersede = "UPDATE rejects SET is_superseded = 1 WHERE reference = ? AND child IS NULL AND NOT is_superseded";
-            change.run(supersede, [&operation.reference])?;
+        let outcome = admission.take(&operation, fate, index, line)?;
+        // A rejected update may be waiting for just the operation that it would supersede. Anything
+        // else has done its superseding the first time round.
+        let is_update = operation.action == Action::Update;
+        if any_awaits_retry && if is_update { outcome.is_ok() } else { retried.is_none() } {
+            change.run(
+                "UPDATE rejects SET is_superseded = ? WHERE reference = ? AND child IS NULL AND NOT is_superseded
+                 AND id < coalesce(?, id + 1)",
+                (if is_update { BY_AN_UPDATE } else { 1 }, &operation.reference, retried),
+            )?;
         }
-        if let Err((stage, why)) = admission.take(&operation, fate, index, line)? {
+        if let Err((stage, why)) = outcome {
             Rejection::at_hub(stage, Some(&operation.reference), &why, Some(as_pushed))
                 .record(change, &jobs)?;
             any_awaits_retry = true;
@@ -85,7 +92,10 @@ fn take_up_retry(change: &Change<'_>, reject: RejectId) -> Result<bool> {
     let is_current =
         change.run("DELETE FROM rejects WHERE id = ? AND NOT is_superseded", [reject])? == 1;
     if !is_current {
-        change.run("UPDATE rejects SET is_skipped = 1 WHERE id = ?", [reject])?;
+        change.run(
+            "UPDATE rejects SET is_skipped = 1 WHERE id = ? AND is_superseded = 1",
+            [reject],
+        )?;
     }
     Ok(is_current)
 }
@@ -98,7 +108,10 @@ impl Admission<'_> {
             (Fate::Store(node), Some(editor)) => {
                 editor.add(reference, *node, self.dispatch.next_sequence())?
             }
-            (Fate::Route, Some(editor)) => match (editor.graph.find(reference)?, operation.action) {
+            (Fate::ByReference, Some(editor)) => match (
+                editor.graph.find(reference)?,
+                operation.action,
+            ) {
                 (Some(stored), Action::Add) => Err(editor.clash_with(&stored)?),
                 (Some(stored), Action::Update) => {
                     let update = Document::parse(line, &self.plan.reference_field)

@@ -1,18 +1,17 @@
-//! Cancels a job, and lets go of a child.
+//! Cancels a job.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Write;
 
-use super::error::{HubError, Result};
+use super::error::Result;
 use super::jobs::JobNumber;
-use super::parcels::{Parcel, ParcelId};
+use super::parcels::{Parcel, ParcelId, Role};
 use super::payloads::BlockId;
-use super::placements::{self, Placer};
+use super::placer::Placer;
 use super::plan::Plan;
 use super::routing::ChildId;
 use super::store::Change;
 use crate::records::Action;
-use crate::sql::{Packed, Sql};
+use crate::sql::Sql;
 
 /// What a cancel has taken away from under the hub's threads.
 #[derive(Default)]
@@ -45,84 +44,48 @@ pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result
     Ok(dropped)
 }
 
-fn mark_cancelled(change: &Change<'_>, job: JobNumber, child: ChildId) -> Result<()> {
+pub(super) fn mark_cancelled(change: &Change<'_>, job: JobNumber, child: ChildId) -> Result<()> {
     change.run("INSERT INTO deliveries (job, child, is_cancelled) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET is_cancelled = 1", (job, child))?;
     change.run("UPDATE jobs SET is_cancelled = 1 WHERE id = ?", [job])?;
     Ok(())
 }
 
-/// A document whose delete never leaves stays where it is, and so must stay on record there.
+/// A document stays where it is if its add or delete never leaves, and the record must say so.
 fn drop_parcels(
     change: &Change<'_>,
     plan: &Plan,
     parcels: impl Iterator<Item = ParcelId>,
 ) -> Result<()> {
-    let (mut unsent_adds, mut unsent_deletes) = (HashSet::new(), Vec::new());
+    let (mut placer, mut unsent_adds, mut unsent_deletes) =
+        (Placer::new(change, plan)?, HashSet::new(), Vec::new());
     for id in parcels {
         let Some(parcel) = Parcel::find(change, id)? else { continue };
         let is_unsent = !change.finds("SELECT 1 FROM acceptances WHERE parcel = ?", [id])?;
-        let having =
-            |action| parcel.entries.iter().filter(move |entry| is_unsent && entry.action == action);
-        unsent_adds.extend(having(Action::Add).map(|entry| entry.sequence));
-        if let Some((block, _)) = parcel.block.zip(having(Action::Delete).next())
-            && let Ok(records) = change.payloads.load(change, block)
+        let records = parcel
+            .block
+            .filter(|_| is_unsent)
+            .and_then(|block| change.payloads.load(change, block).ok());
+        let lines: Vec<_> = records.iter().flat_map(|records| records.iter()).collect();
+        for entry in parcel
+            .entries
+            .iter()
+            .filter(|entry| entry.role == Role::Newcomer || entry.action == Action::Delete)
         {
-            let lines: Vec<_> = records.iter().collect();
-            let named = having(Action::Delete).filter_map(|entry| {
-                Some((entry.reference(&lines, &plan.reference_field)?, parcel.child, *entry))
-            });
-            unsent_deletes.extend(named);
+            let Some(reference) = entry.reference(&lines, &plan.reference_field) else { continue };
+            if entry.role == Role::Newcomer {
+                unsent_adds.insert(entry.sequence);
+                placer.take_back(&reference, parcel.child, Action::Add, entry.sequence)?;
+            } else {
+                unsent_deletes.push((reference, parcel.child, *entry));
+            }
         }
         parcel.remove(change)?;
     }
-    let mut placer = Placer::new(change, plan)?;
     for (reference, child, entry) in unsent_deletes {
         // Once the other child has the document, it has moved, and this one's copy is a leftover.
-        if !entry.is_withdrawal || unsent_adds.contains(&entry.sequence) {
-            placer.stay(&reference, child, entry.sequence, entry.is_withdrawal)?;
+        if entry.role != Role::Withdrawal || unsent_adds.contains(&entry.sequence) {
+            placer.take_back(&reference, child, Action::Delete, entry.sequence)?;
         }
     }
     placer.finish()
-}
-
-/// Writes each reference that the child holds to `list`, as a line of JSON, and then forgets the
-/// child and its queue. Returns how many there were.
-pub(super) fn retire(change: &Change<'_>, name: &str, mut list: impl Write) -> Result<u64> {
-    let child: ChildId = (change.value("SELECT id FROM children WHERE name = ?", [name])?)
-        .ok_or_else(|| {
-            let names: Vec<String> =
-                change.column("SELECT name FROM children", []).unwrap_or_default();
-            HubError::NotFound(format!(
-                "the hub has never had a child `{name}`; it knows: {}",
-                names.join(", ")
-            ))
-        })?;
-    let field: String = change.value("SELECT reference_field FROM hub", [])?.unwrap_or_default();
-    let unlisted = |error| {
-        HubError::Storage(format!("cannot write the list, so the child is not retired: {error}"))
-    };
-    let (mut after, mut count) = (String::new(), 0);
-    loop {
-        let page = "SELECT reference, holders FROM placements WHERE reference > ? ORDER BY reference LIMIT 10000";
-        let page: Vec<(String, Packed<Vec<ChildId>>)> = change.rows(page, [&after])?;
-        let Some((last, _)) = page.last() else { break };
-        after.clone_from(last);
-        for (reference, Packed(holders)) in
-            page.into_iter().filter(|(_, holders)| holders.0.contains(&child))
-        {
-            writeln!(list, "{}", serde_json::json!({ &field: reference })).map_err(unlisted)?;
-            placements::forget(change, &reference, holders, child)?;
-            count += 1;
-        }
-    }
-    list.flush().map_err(unlisted)?;
-    while let Some(parcel) = Parcel::next_for(change, child, ParcelId::default())? {
-        parcel
-            .remove(change)?
-            .into_iter()
-            .try_for_each(|job| mark_cancelled(change, job, child))?;
-    }
-    change.run("DELETE FROM leftovers WHERE child = ?", [child])?;
-    change.run("UPDATE children SET documents = 0 WHERE id = ?", [child])?;
-    Ok(count)
 }

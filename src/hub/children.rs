@@ -1,7 +1,7 @@
 //! Makes the pool for each child, and for the transform.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chunkrelay_actors::{Endpoint, Pool, PoolConfig};
@@ -9,8 +9,10 @@ use chunkrelay_actors::{Endpoint, Pool, PoolConfig};
 use super::error::Result;
 use super::file_child::FileChild;
 use super::payloads::MOST_BLOCK_LINES;
+use super::repeats::Repeats;
 use super::routing::ChildId;
 use super::settings::{ChildSettings, General, Kind, Servers};
+use super::store::lock;
 use crate::protocol::Protocol;
 use crate::protocol::dialect::{Framing, Native};
 use crate::protocol::index::{Habits, Http, Index, Meilisearch, OpenSearch, Poller};
@@ -30,7 +32,9 @@ pub(super) struct Child {
 
 pub(super) struct Api {
     pub index: Arc<dyn Index>,
-    pub poller: Poller,
+    pub poller: Arc<Poller>,
+    /// Why the last poll failed, if it did.
+    pub poll_error: Mutex<Option<String>>,
 }
 
 /// A pool that has been checked, and has not yet sent anything.
@@ -70,7 +74,7 @@ impl Unstarted {
             (Kind::File, None, Some(path)) if addresses.is_empty() => {
                 config.concurrency = NonZeroUsize::new(1);
                 return Ok(Self {
-                    endpoints: vec![Arc::new(FileChild::new(path))],
+                    endpoints: vec![Arc::new(FileChild(path.clone()))],
                     config,
                     api: None,
                 });
@@ -92,11 +96,16 @@ impl Unstarted {
         // The hub's own token is for the worker protocol alone.
         let shared_token = hub.token.as_deref().filter(|_| settings.kind == Kind::Http);
         let protocol = Protocol { dialect: index.clone(), ..servers.protocol(shared_token)? };
-        let poller = Poller::new(index.clone(), &protocol, &addresses)?;
+        let poller = Arc::new(Poller::new(index.clone(), &protocol, &addresses)?);
+        let mut endpoints = protocol.endpoints(&addresses)?;
+        // Hubs and engines do their jobs in the order in which they accepted them.
+        if hub.polling && settings.kind == Kind::Http && !index.habits().is_a_hub() {
+            endpoints = Repeats::mind(endpoints, poller.clone(), &hub.reference);
+        }
         Ok(Self {
-            endpoints: protocol.endpoints(&addresses)?,
+            endpoints,
             config,
-            api: Some(Api { index, poller }),
+            api: Some(Api { index, poller, poll_error: Mutex::default() }),
         })
     }
 
@@ -127,8 +136,13 @@ pub(super) fn span_of(name: &str) -> tracing::Span {
 impl Child {
     /// Why it can take nothing just now, if that is so.
     pub fn trouble(&self) -> Option<String> {
-        let servers = self.pool.status().servers;
-        let is_well = servers.iter().any(|server| !server.is_failing);
-        servers.into_iter().find_map(|server| server.last_error).filter(|_| !is_well)
+        trouble_in(&self.pool).or_else(|| lock(&self.api.as_ref()?.poll_error).clone())
     }
+}
+
+/// The last error of a pool whose servers are all failing.
+pub(super) fn trouble_in(pool: &Pool) -> Option<String> {
+    let servers = pool.status().servers;
+    let is_well = servers.iter().any(|server| !server.is_failing);
+    servers.into_iter().find_map(|server| server.last_error).filter(|_| !is_well)
 }

@@ -1,20 +1,26 @@
 //! Claims a data folder, and opens its database in a state that can be trusted.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
 use super::error::{HubError, Result};
+use crate::files::{claim_folder, disk_space, folder_of, open_private, sync_folder};
 use crate::sql::{Sql, migrate};
 
 /// Entry N makes version N + 1 of the stored data from version N. A released entry never changes.
 const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
 /// A larger database is not read through at each start. Damage there is named when it is met.
 const MOST_CHECKED_BYTES: u64 = 128 << 20;
+const MOST_LOG_BYTES: u64 = 64 << 20;
+const PAGE_BYTES: u64 = 4096;
+/// Freeing a payload takes a commit, and so some room. This file is that room, on a disk that fills.
+const BALLAST: &str = "ballast";
+const BALLAST_BYTES: usize = 1 << 20;
 
 pub(super) struct Database {
     pub path: PathBuf,
@@ -27,25 +33,15 @@ pub(super) struct Database {
 impl Database {
     pub fn open(folder: &Path) -> Result<Self> {
         let (name, path) = (folder.display(), folder.join("hub.db"));
-        let open_private = |path: &Path| {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .mode(0o600)
-                .open(path)
-        };
         let unusable =
             |error| HubError::Settings(format!("cannot keep the hub's data in {name}: {error}"));
-        let lock = open_private(&folder.join("lock")).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => HubError::Settings(format!(
+        let lock = claim_folder(folder, "lock").map_err(unusable)?.ok_or_else(|| {
+            HubError::Settings(format!(
                 "another hub is using {name}; stop it, or choose another data_dir"
-            )),
-            TryLockError::Error(error) => unusable(error),
+            ))
         })?;
+        // Recovering from a crash may need the room.
+        let _ = fs::remove_file(folder.join(BALLAST));
         let bytes = open_private(&path).and_then(|file| file.metadata()).map_err(unusable)?.len();
         let mut connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         if bytes <= MOST_CHECKED_BYTES
@@ -60,7 +56,13 @@ impl Database {
         }
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-             PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 16384; PRAGMA temp_store = MEMORY;",
+             PRAGMA cache_size = -65536; PRAGMA temp_store = MEMORY;",
+        )?;
+        let log_bytes = MOST_LOG_BYTES.min(disk_space(folder)?[1] / 50);
+        connection.pragma_update(
+            None,
+            "wal_autocheckpoint",
+            (log_bytes / PAGE_BYTES).max(100) as i64,
         )?;
         let (version, known) = (migrate(&mut connection, MIGRATIONS)?, MIGRATIONS.len());
         if version > known {
@@ -68,9 +70,10 @@ impl Database {
                 "the data in {name} has version {version}, and this chunkrelay knows versions up to {known}; upgrade it"
             )));
         }
-        File::open(folder)?.sync_all()?;
+        sync_folder(folder)?;
         let mut database = Self { path, connection, lock, last_job: 0 };
         database.name_lost_jobs()?;
+        database.take_on_ballast();
         Ok(database)
     }
 
@@ -106,6 +109,27 @@ impl Database {
             self.last_job = job;
             let _ = self.lock.write_all_at(format!("{job:20}\n").as_bytes(), 0);
         }
+    }
+
+    /// Only where there is room to spare.
+    pub fn take_on_ballast(&self) {
+        let (folder, bytes) = (folder_of(&self.path), BALLAST_BYTES as u64);
+        if !folder.join(BALLAST).exists()
+            && disk_space(folder).is_ok_and(|[free, _]| free > 4 * bytes)
+        {
+            // Zeros might be compressed to nothing.
+            let _ = fs::write(
+                folder.join(BALLAST),
+                std::iter::repeat_with(|| fastrand::u64(..).to_le_bytes())
+                    .take(BALLAST_BYTES / 8)
+                    .flatten()
+                    .collect::<Vec<_>>(),
+            );
+        }
+    }
+
+    pub fn drop_ballast(&self) {
+        let _ = fs::remove_file(folder_of(&self.path).join(BALLAST));
     }
 
     /// Gives unused space back to the disk.

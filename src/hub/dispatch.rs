@@ -1,19 +1,19 @@
 //! One turn of routing: operations and aggregates in, placements and parcels out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chunkrelay_actors::Records;
 use foldhash::HashMap;
 
 use super::error::Result;
 use super::jobs::JobNumber;
-use super::parcels::{Entry, Parcel, await_parcel};
+use super::parcels::{Entry, Parcel, ParcelId, Role, Waiter};
 use super::payloads::BlockId;
-use super::placements::{self, NOT_ARRIVED, Placed, Placement, Placer};
+use super::placements::{self, Placement};
+use super::placer::{Placed, Placer};
 use super::plan::Plan;
 use super::rejects::{Rejection, Stage};
 use super::routing::{ChildId, Operation, hash};
-use super::settings::Mode;
 use super::store::Change;
 use crate::consolidate::Aggregate;
 use crate::records::{Action, Document};
@@ -46,13 +46,19 @@ pub(super) struct Dispatch<'a> {
     parcels: BTreeMap<(u32, ChildId, Source), Vec<Entry>>,
     results: Vec<u8>,
     result_lines: usize,
+    /// Unchanged aggregates, by the parcel that already has them.
+    on_their_way: BTreeMap<(ParcelId, ChildId), BTreeSet<u64>>,
+    any_aggregate_has_failed: bool,
 }
 
 impl<'a> Dispatch<'a> {
     pub fn begin(change: &'a Change<'a>, plan: &'a Plan, jobs: &'a [JobNumber]) -> Result<Self> {
         change.run("UPDATE hub SET turn = turn + 1", [])?;
         let turn = change.value("SELECT turn FROM hub", [])?.unwrap_or(0);
-        let (waves, parcels, results, result_lines) = Default::default();
+        let (waves, parcels, results, result_lines, on_their_way) = Default::default();
+        let any_failure =
+            "SELECT 1 FROM rejects WHERE child IS NULL AND NOT is_superseded AND is_result";
+        let any_aggregate_has_failed = plan.rules.is_some() && change.finds(any_failure, [])?;
         Ok(Self {
             change,
             plan,
@@ -64,6 +70,8 @@ impl<'a> Dispatch<'a> {
             parcels,
             results,
             result_lines,
+            on_their_way,
+            any_aggregate_has_failed,
         })
     }
 
@@ -78,80 +86,86 @@ impl<'a> Dispatch<'a> {
     }
 
     /// Brings the children into line with an aggregate. One that they have is not sent again,
-    /// unless `resends`.
+    /// unless `resends`. If it cannot be built or routed, they keep what they have.
     pub fn forward(&mut self, aggregate: &Aggregate<'_>, resends: bool) -> Result<()> {
-        let held = placements::find(self.change, &aggregate.reference)?.unwrap_or_default();
-        let among = self.plan.routing.named(&aggregate.kind.forward);
-        let refusal = match &aggregate.result {
+        let Aggregate { reference, kind, result, deletion } = aggregate;
+        let outcome = match result {
             Ok(Some(line)) => {
-                let digest = (twox_hash::XxHash3_64::oneshot(line) as i64) | 1;
-                if held.digest == Some(digest) && self.is_well_placed(&held, &among) && !resends {
-                    return self.await_arrival(&held);
-                }
-                match self.send_result(line, &among, Some(digest))? {
-                    Ok(()) => return Ok(()),
-                    Err(why) => Some(why),
-                }
+                self.send_if_changed(line, &self.plan.routing.named(&kind.forward), resends)?
             }
-            Ok(None) => None,
-            Err(why) => Some(why.clone()),
+            Ok(None) => self.withdraw(reference, deletion).map(Ok)?,
+            Err(why) => Err(why.clone()),
         };
-        if let Some(why) = refusal {
-            Rejection::at_hub(Stage::Aggregate, Some(&aggregate.reference), &why, None)
-                .record(self.change, self.jobs)?;
+        if self.any_aggregate_has_failed {
+            let supersede = "UPDATE rejects SET is_superseded = 1 WHERE reference = ? AND child IS NULL AND NOT is_superseded AND is_result";
+            self.change.run(supersede, [reference])?;
         }
-        self.withdraw(&aggregate.reference, &aggregate.deletion)
+        outcome.or_else(|why| {
+            Rejection::at_hub(Stage::Aggregate, Some(reference), &why, None)
+                .record(self.change, self.jobs)
+        })
     }
 
-    /// Sends this delete to whoever may hold an aggregate with its reference.
+    /// Sends this delete to whoever may hold its reference.
     pub fn withdraw(&mut self, reference: &str, deletion: &[u8]) -> Result<()> {
         let Some(held) = placements::find(self.change, reference)? else { return Ok(()) };
-        let mut holders: Vec<ChildId> =
-            self.change.column("SELECT child FROM leftovers WHERE reference = ?", [reference])?;
+        let mut holders = placements::leftovers(self.change, reference)?;
         holders.extend(&held.holders);
-        if !holders.is_empty() && (held.digest.is_some() || held.holders.is_empty()) {
+        if !holders.is_empty() {
+            let operation = Operation {
+                reference: reference.into(),
+                action: Action::Delete,
+                route: Vec::new(),
+            };
             // A delete needs no route, and so is never refused.
-            let _ = self.send_result(deletion, &holders, None)?;
+            let _ = self.send_result(&operation, deletion, &holders, None)?;
         }
         Ok(())
     }
 
-    fn is_well_placed(&self, held: &Placement, among: &[ChildId]) -> bool {
-        let wanted = if self.plan.routing.mode == Mode::Mirror { among.len() } else { 1 };
-        held.holders.len() == wanted && held.holders.iter().all(|holder| among.contains(holder))
-    }
-
-    /// An aggregate that is still on its way does the work of these jobs too.
-    fn await_arrival(&self, held: &Placement) -> Result<()> {
-        let parcels = self.change.rows(
-            "SELECT id, child FROM parcels WHERE result_turn = ?",
-            [held.latest >> PLACE_BITS],
-        )?;
-        for (parcel, child) in parcels.into_iter().filter(|(_, child)| held.holders.contains(child))
-        {
-            self.jobs
-                .iter()
-                .try_for_each(|&job| await_parcel(self.change, job, parcel, child, 0))?;
-        }
-        Ok(())
-    }
-
-    fn send_result(
+    fn send_if_changed(
         &mut self,
         line: &[u8],
         among: &[ChildId],
-        digest: Option<i64>,
+        resends: bool,
     ) -> Result<Result<(), String>> {
-        debug_assert_ne!(digest, Some(NOT_ARRIVED));
         let operation = match Document::parse(line, &self.plan.reference_field) {
             Ok(document) => self.plan.routing.operation(&document),
             Err(why) => return Ok(Err(why)),
         };
+        // It is odd, so that it is never NOT_ARRIVED.
+        let digest = Some(twox_hash::XxHash3_64::oneshot(line) as i64 | 1);
+        let is_the_same = |held: &Placement| {
+            held.digest == digest && self.plan.routing.keeps(&operation, among, &held.holders)
+        };
+        let Some(held) = placements::find(self.change, &operation.reference)?
+            .filter(|held| !resends && is_the_same(held))
+        else {
+            return self.send_result(&operation, line, among, digest);
+        };
+        // If it is still on its way, it does the work of these jobs too.
+        let parcels = self.change.rows(
+            "SELECT id, child FROM parcels WHERE result_turn = ?",
+            [held.latest >> PLACE_BITS],
+        )?;
+        for parcel in parcels.into_iter().filter(|(_, child)| held.holders.contains(child)) {
+            self.on_their_way.entry(parcel).or_default().insert(hash(&operation.reference));
+        }
+        Ok(Ok(()))
+    }
+
+    fn send_result(
+        &mut self,
+        operation: &Operation,
+        line: &[u8],
+        among: &[ChildId],
+        digest: Option<i64>,
+    ) -> Result<Result<(), String>> {
         let place = (Source::Consolidation, self.result_lines);
         self.results.extend_from_slice(line);
         self.results.push(b'\n');
         self.result_lines += 1;
-        self.send(&operation, among, digest, place)
+        self.send(operation, among, digest, place)
     }
 
     fn send(
@@ -163,7 +177,7 @@ impl<'a> Dispatch<'a> {
     ) -> Result<Result<(), String>> {
         let sequence = self.next_sequence();
         Ok(self.placer.place(operation, among, sequence, digest)?.map(
-            |Placed { to, away_from }| {
+            |Placed { to, away_from, held_by }| {
                 let reference_hash = hash(&operation.reference);
                 let wave = self.waves.entry(reference_hash).or_default();
                 *wave += 1;
@@ -172,13 +186,22 @@ impl<'a> Dispatch<'a> {
                     sequence,
                     line: line as u32,
                     action: operation.action,
-                    is_withdrawal: false,
+                    role: Role::Plain,
                 };
-                let withdrawal = Entry { action: Action::Delete, is_withdrawal: true, ..entry };
-                for (children, entry) in [(to, entry), (away_from, withdrawal)] {
-                    children.into_iter().for_each(|child| {
-                        self.parcels.entry((*wave, child, source)).or_default().push(entry)
-                    });
+                let withdrawal = Entry { action: Action::Delete, role: Role::Withdrawal, ..entry };
+                let role_at = |child| {
+                    if operation.action == Action::Add && !held_by.contains(&child) {
+                        Role::Newcomer
+                    } else {
+                        Role::Plain
+                    }
+                };
+                let entries =
+                    to.into_iter().map(|child| (child, Entry { role: role_at(child), ..entry }));
+                for (child, entry) in
+                    entries.chain(away_from.into_iter().map(|child| (child, withdrawal)))
+                {
+                    self.parcels.entry((*wave, child, source)).or_default().push(entry);
                 }
             },
         ))
@@ -187,6 +210,17 @@ impl<'a> Dispatch<'a> {
     /// Queues the parcels. `pushed` is the block whose lines were routed, if any were.
     pub fn finish(self, pushed: Option<BlockId>) -> Result<()> {
         self.placer.finish()?;
+        for ((parcel, child), only) in self.on_their_way {
+            let wait = |&job| {
+                Waiter { job, only: Some(only.clone()) }.wait_for(
+                    self.change,
+                    parcel,
+                    child,
+                    only.len(),
+                )
+            };
+            self.jobs.iter().try_for_each(wait)?;
+        }
         let has_results = self.parcels.keys().any(|(.., source)| *source == Source::Consolidation);
         let results = has_results
             .then(|| self.change.add_block(&Records::from_lines(self.results)))

@@ -1,30 +1,20 @@
 //! A child that appends its operations to a file of JSON Lines.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
 
 use chunkrelay_actors::{Endpoint, Failure, FailureKind, Records, Reply, Request};
 use futures_util::future::LocalBoxFuture;
 
-use super::store::lock;
+use crate::files::{append_to_lines, folder_of};
 
-/// The lock keeps a write that has timed out from mixing with the next.
-pub(super) struct FileChild(PathBuf, Arc<Mutex<()>>);
+pub(super) struct FileChild(pub PathBuf);
 
 impl FileChild {
-    pub fn new(path: &Path) -> Self {
-        Self(path.into(), Arc::default())
-    }
-
     async fn append(&self, records: Records) -> Result<(), Failure> {
-        let (path, turn) = (self.0.clone(), self.1.clone());
-        let written = tokio::task::spawn_blocking(move || {
-            let _turn = lock(&turn);
-            append(&path, &records)
-        });
+        let path = self.0.clone();
+        let written = tokio::task::spawn_blocking(move || append(&path, &records));
         // No record is to blame for a disk.
         let failure = |error| {
             Failure::new(
@@ -38,39 +28,10 @@ impl FileChild {
 
 /// The file is opened each time, so it can be moved away while the hub runs.
 fn append(path: &Path, records: &Records) -> io::Result<()> {
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let mut file = File::options().read(true).append(true).create(true).open(path)?;
-    let (metadata, is_device) =
-        file.metadata().map(|metadata| (metadata.clone(), !metadata.is_file()))?;
-    if !is_device {
-        drop_torn_line(&file, metadata.len())?;
-    }
+    fs::create_dir_all(folder_of(path))?;
+    let mut file = append_to_lines(path)?;
     records.segments().try_for_each(|segment| file.write_all(&segment))?;
-    if is_device {
-        return Ok(());
-    }
-    file.sync_data()?;
-    if metadata.len() == 0 { File::open(folder)?.sync_all() } else { Ok(()) }
-}
-
-/// A line that a crash cut short is sent again whole. One that is whole only lacks its newline.
-fn drop_torn_line(mut file: &File, length: u64) -> io::Result<()> {
-    let (mut tail, mut reach) = (Vec::new(), 1);
-    while (tail.len() as u64) < length && !tail.contains(&b'\n') {
-        tail.resize(reach.min(length) as usize, 0);
-        let start = length - tail.len() as u64;
-        file.read_exact_at(&mut tail, start)?;
-        reach *= 64;
-    }
-    match tail.rsplit(|&byte| byte == b'\n').next().unwrap_or_default() {
-        [] => Ok(()),
-        last if serde_json::from_slice::<serde::de::IgnoredAny>(last).is_ok() => {
-            file.write_all(b"\n")
-        }
-        torn => file.set_len(length - torn.len() as u64),
-    }
+    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
 }
 
 impl Endpoint for FileChild {

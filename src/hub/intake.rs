@@ -17,9 +17,11 @@ use crate::records::{Block, Document, read_json_lines};
 use crate::sql::Sql;
 
 /// Blocks of one push that are being checked and synced while the next is read.
-const MOST_BLOCKS_IN_HAND: usize = 4;
+const MOST_BLOCKS_IN_HAND: usize = 3;
 /// Pushes leave this much of the disk, or a tenth of a small one, for the work that empties the queue.
 const DISK_RESERVE: u64 = 256 << 20;
+/// And twice what is queued, up to this, since routing it fills the database before it is freed.
+const ROUTING_RESERVE: u64 = 512 << 20;
 const MOST_LABEL_BYTES: usize = 512;
 
 /// What goes with a push or a sync. Each is optional.
@@ -148,7 +150,11 @@ impl Core {
             Err(HubError::Full(format!(
                 "the hub's queue is full, at its queue_limit of {limit}; try again when its children have caught up"
             )))
-        } else if free < DISK_RESERVE.min(disk / 10) + more_bytes as u64 {
+        } else if free
+            < DISK_RESERVE.min(disk / 10)
+                + (2 * self.store.payloads.bytes()).min(ROUTING_RESERVE)
+                + more_bytes as u64
+        {
             Err(HubError::Full(format!(
                 "the hub's disk is full, with {} free; try again when it has room",
                 ByteSize(free)

@@ -57,6 +57,8 @@ pub struct Job {
     pub received: String,
     /// Whether a cancel dropped any of it.
     pub cancelled: bool,
+    /// What is holding it up before its children, if anything is.
+    pub error: Option<String>,
     /// How many rejects it has, at the hub and at all children.
     pub rejected: u64,
     /// The first 100 operations that the hub itself rejected.
@@ -164,7 +166,8 @@ pub(super) fn with_key(db: &Connection, key: Option<&str>) -> Result<Option<(Job
 pub(super) fn is_unrouted(db: &Connection, job: JobNumber) -> Result<bool> {
     Ok(db.finds(
         "SELECT 1 FROM inbox WHERE job = ?1 UNION ALL SELECT 1 FROM changes WHERE job = ?1
-         UNION ALL SELECT 1 FROM stale WHERE job = ?1 UNION ALL SELECT 1 FROM syncs WHERE job = ?1",
+         UNION ALL SELECT 1 FROM stale WHERE job = ?1 UNION ALL SELECT 1 FROM syncs WHERE job = ?1
+         UNION ALL SELECT 1 FROM followers WHERE job = ?1",
         [job],
     )?)
 }
@@ -233,6 +236,7 @@ pub(super) fn find(
         kind,
         received: Timestamp(received).to_string(),
         cancelled,
+        error: None,
         rejected,
         rejects: if has_own_rejects { first_rejects(db, job, None)? } else { Vec::new() },
         children: with_children

@@ -17,20 +17,25 @@ mod database;
 mod dispatch;
 mod error;
 mod file_child;
+mod inspection;
 mod intake;
 mod jobs;
 mod overview;
 mod parcels;
 mod payloads;
 mod placements;
+mod placer;
 mod plan;
 mod prepare;
 mod rejects;
+mod repeats;
+mod retire;
 mod retry;
 mod routing;
 mod settings;
 mod sorter;
 mod store;
+mod syncs;
 mod threads;
 mod upkeep;
 
@@ -56,6 +61,7 @@ pub(crate) use self::settings::TABLES;
 use self::store::Store;
 use self::threads::Running;
 use crate::consolidate::Inspection;
+use crate::protocol::JobStatus;
 use crate::sql::Sql;
 
 /// A running hub. It works on threads of its own, so it needs no runtime.
@@ -232,12 +238,12 @@ impl Hub {
                 folder.display()
             )));
         }
-        Store::open(folder)?.write_blocking(move |change| cancel::retire(change, &child, list))
+        Store::open(folder)?.write_blocking(move |change| retire::retire(change, &child, list))
     }
 
     /// Whether the hub can work.
     pub fn ping(&self) -> Result<()> {
-        self.0.check()
+        self.core()?.store.trouble().map_or(Ok(()), |error| Err(HubError::Storage(error)))
     }
 
     /// Stops, for every clone. It waits a few seconds for requests that are out.
@@ -260,6 +266,17 @@ impl Hub {
     fn find(&self, number: JobNumber, with_children: bool) -> Result<Job> {
         let core = &self.0.core;
         let mut job = core.store.read(|db| jobs::find(db, &core.plan, number, with_children))?;
+        if !job.status.is_permanent() {
+            let in_transform = core
+                .transform
+                .as_ref()
+                .filter(|_| job.status == JobStatus::Initializing)
+                .and_then(children::trouble_in);
+            job.error = core
+                .store
+                .trouble()
+                .or(in_transform.map(|error| format!("the transform: {error}")));
+        }
         for delivery in
             job.children.iter_mut().flatten().filter(|delivery| !delivery.status.is_permanent())
         {

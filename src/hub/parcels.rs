@@ -2,6 +2,7 @@
 //! twice, so that it can be sent, and sent again, in any order.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -26,15 +27,24 @@ pub(super) struct Entry {
     /// Its place in the block.
     pub line: u32,
     pub action: Action,
+    pub role: Role,
+}
+
+/// What an operation means for where its document is.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Role {
+    Plain,
+    /// The child did not hold the document before.
+    Newcomer,
     /// The line adds the document to another child, and this one is to delete it.
-    pub is_withdrawal: bool,
+    Withdrawal,
 }
 
 impl Entry {
     /// The operation, as the child gets it.
     pub fn text<'a>(&self, lines: &[&'a [u8]], reference_field: &str) -> Cow<'a, [u8]> {
         let line = lines.get(self.line as usize).copied().unwrap_or_default();
-        match self.is_withdrawal.then(|| Document::parse(line, reference_field)) {
+        match (self.role == Role::Withdrawal).then(|| Document::parse(line, reference_field)) {
             Some(Ok(document)) => {
                 let mut deletion = Vec::new();
                 document.push_deletion(&mut deletion);
@@ -56,6 +66,7 @@ impl Entry {
 
 pub(super) struct Parcel {
     pub id: ParcelId,
+    pub nonce: i64,
     pub child: ChildId,
     /// `None` is a sync.
     pub block: Option<BlockId>,
@@ -69,19 +80,27 @@ impl TryFrom<&rusqlite::Row<'_>> for Parcel {
     type Error = rusqlite::Error;
 
     fn try_from(row: &rusqlite::Row<'_>) -> rusqlite::Result<Self> {
-        let (id, child, block, batch, result_turn, Packed(entries)) = row.try_into()?;
-        Ok(Self { id, child, block, batch, result_turn, entries })
+        let (id, nonce, child, block, batch, result_turn, Packed(entries)) = row.try_into()?;
+        Ok(Self { id, nonce, child, block, batch, result_turn, entries })
     }
 }
 
 impl Parcel {
     pub fn new(child: ChildId, block: Option<BlockId>, entries: Vec<Entry>) -> Self {
-        Self { id: ParcelId::default(), child, block, batch: None, result_turn: None, entries }
+        Self {
+            id: ParcelId::default(),
+            nonce: 0,
+            child,
+            block,
+            batch: None,
+            result_turn: None,
+            entries,
+        }
     }
 
     pub fn find(db: &Connection, id: ParcelId) -> Result<Option<Self>> {
         Ok(db.row(
-            "SELECT id, child, block, batch, result_turn, entries FROM parcels WHERE id = ?",
+            "SELECT id, nonce, child, block, batch, result_turn, entries FROM parcels WHERE id = ?",
             [id],
         )?)
     }
@@ -100,36 +119,63 @@ impl Parcel {
             (self.child, self.block, self.entries.len() as i64, self.entries.iter().map(|entry| entry.sequence).min(), jobs.last(), self.result_turn, Packed(&self.entries)),
         )?;
         let id = ParcelId(db.last_insert_rowid());
-        jobs.iter().try_for_each(|&job| await_parcel(db, job, id, self.child, documents))
+        jobs.iter()
+            .try_for_each(|&job| Waiter { job, only: None }.wait_for(db, id, self.child, documents))
     }
 
-    /// Takes it out of its queue. Returns the jobs that waited for it.
-    pub fn remove(&self, change: &Change<'_>) -> Result<Vec<JobNumber>> {
+    /// Takes it out of its queue.
+    pub fn remove(&self, change: &Change<'_>) -> Result<Vec<Waiter>> {
         change.run("DELETE FROM parcels WHERE id = ?", [self.id])?;
         change.run("DELETE FROM acceptances WHERE parcel = ?", [self.id])?;
         self.block.map_or(Ok(()), |block| change.release(block))?;
-        let jobs = change.column("SELECT job FROM waits WHERE parcel = ?", [self.id])?;
-        for job in &jobs {
+        let leave = |(job, only): (JobNumber, Option<Packed<_>>)| {
             change.run("DELETE FROM waits WHERE job = ? AND parcel = ?", (job, self.id))?;
             change.run("UPDATE jobs SET changed = ? WHERE id = ?", (Timestamp::now().0, job))?;
-        }
-        Ok(jobs)
+            Ok(Waiter { job, only: only.map(|Packed(hashes)| hashes) })
+        };
+        change
+            .rows("SELECT job, only FROM waits WHERE parcel = ?", [self.id])?
+            .into_iter()
+            .map(leave)
+            .collect()
     }
 }
 
-/// Makes `job` wait for a parcel, which adds `documents` to what that child has of the job.
-pub(super) fn await_parcel(
-    db: &Connection,
-    job: JobNumber,
-    parcel: ParcelId,
-    child: ChildId,
-    documents: usize,
-) -> Result<()> {
-    db.run("INSERT OR IGNORE INTO waits VALUES (?, ?)", (job, parcel))?;
-    db.run(
-        "INSERT INTO deliveries (job, child, documents) VALUES (?, ?, ?3)
-         ON CONFLICT DO UPDATE SET documents = documents + ?3",
-        (job, child, documents as i64),
-    )?;
-    Ok(())
+/// A job that waits for a parcel.
+pub(super) struct Waiter {
+    pub job: JobNumber,
+    /// The hashes of the references that concern it, unless all do.
+    pub only: Option<BTreeSet<u64>>,
+}
+
+impl Waiter {
+    pub fn is_concerned_by(&self, entry: &Entry) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&entry.reference_hash))
+    }
+
+    /// Adds `documents` to what that child has of the job.
+    pub fn wait_for(
+        mut self,
+        db: &Connection,
+        parcel: ParcelId,
+        child: ChildId,
+        documents: usize,
+    ) -> Result<()> {
+        let known = "SELECT only FROM waits WHERE job = ? AND parcel = ?";
+        if let Some((before,)) =
+            db.row::<(Option<Packed<BTreeSet<u64>>>,)>(known, (self.job, parcel))?
+        {
+            self.only = self.only.zip(before).map(|(now, Packed(before))| &now | &before);
+        }
+        db.run(
+            "INSERT OR REPLACE INTO waits VALUES (?, ?, ?)",
+            (self.job, parcel, self.only.map(Packed)),
+        )?;
+        db.run(
+            "INSERT INTO deliveries (job, child, documents) VALUES (?, ?, ?3)
+             ON CONFLICT DO UPDATE SET documents = documents + ?3",
+            (self.job, child, documents as i64),
+        )?;
+        Ok(())
+    }
 }

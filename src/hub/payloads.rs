@@ -6,7 +6,6 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::hash::Hasher;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
@@ -16,6 +15,7 @@ use rusqlite::Connection;
 use twox_hash::XxHash3_64;
 
 use super::error::{HubError, Result};
+use crate::files::{make_private_folder, sync_folder};
 use crate::sql::{Sql, row_id};
 
 row_id!(pub BlockId);
@@ -51,7 +51,7 @@ impl Payloads {
     /// Removes the files of pushes that were never committed.
     pub fn open(data_dir: &Path, db: &Connection) -> Result<Self> {
         let folder = data_dir.join("payloads");
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        make_private_folder(&folder)?;
         let blocks: Vec<(BlockId, i64)> = db.rows("SELECT id, bytes FROM blocks", [])?;
         let payloads = Self {
             next_id: blocks.iter().map(|(id, _)| id.0 + 1).max().unwrap_or(1).into(),
@@ -79,8 +79,7 @@ impl Payloads {
 
     /// The free bytes on its disk, and all the bytes there.
     pub fn disk(&self) -> io::Result<[u64; 2]> {
-        let disk = rustix::fs::statvfs(&self.folder)?;
-        Ok([disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize)))
+        crate::files::disk_space(&self.folder)
     }
 
     fn path(&self, id: BlockId) -> PathBuf {
@@ -106,7 +105,7 @@ impl Payloads {
             let mut file = File::create(self.path(staged.id))?;
             records.segments().try_for_each(|segment| file.write_all(&segment))?;
             file.sync_data()?;
-            File::open(&self.folder)?.sync_all()?;
+            sync_folder(&self.folder)?;
         }
         Ok(staged)
     }

@@ -1,244 +1,167 @@
-//! The record of which children hold each reference, and what that means for an operation on it.
-
-use std::collections::BTreeMap;
+//! The record of which children hold each reference.
+//!
+//! A *leftover* is a child that may still have a document, since its delete has not yet succeeded
+//! there. No child is both a holder and a leftover, and a reference with a leftover has a placement.
 
 use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
 
 use super::error::Result;
-use super::plan::Plan;
-use super::routing::{ChildId, Operation};
-use super::settings::Mode;
-use crate::records::Action;
+use super::routing::ChildId;
 use crate::sql::{Packed, Sql};
 
 /// In place of an aggregate's digest, when it did not arrive.
 pub(super) const NOT_ARRIVED: i64 = 0;
+const PAGE: i64 = 10_000;
 
 #[derive(Clone, Default)]
 pub(super) struct Placement {
+    /// A deleted reference has none.
     pub holders: Vec<ChildId>,
-    route: Vec<u64>,
+    pub route: Vec<u64>,
+    /// The sequence of its last operation.
     pub latest: i64,
-    /// Set if what the holders have is an aggregate.
+    /// Of the aggregate last sent, if that is what the holders have.
     pub digest: Option<i64>,
+    pub updates: Option<Updates>,
 }
 
-/// Where one operation goes.
-pub(super) struct Placed {
-    pub to: Vec<ChildId>,
-    /// Children that get a delete in its place.
-    pub away_from: Vec<ChildId>,
-}
-
-/// `Ok(Err(why))` rejects the operation, which then has changed nothing.
-type Placing = Result<Result<Placed, String>>;
-
-/// Changes placements, and keeps each child's count in step.
-pub(super) struct Placer<'a> {
-    db: &'a Connection,
-    plan: &'a Plan,
-    rotation: i64,
-    growth: BTreeMap<ChildId, i64>,
+/// The updates since a reference was last added.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Updates {
+    pub count: usize,
+    /// The sequence of that add.
+    pub after: i64,
 }
 
 pub(super) fn find(db: &Connection, reference: &str) -> Result<Option<Placement>> {
     let row = db.row(
-        "SELECT holders, route, latest, digest FROM placements WHERE reference = ?",
+        "SELECT holders, route, latest, digest, updates FROM placements WHERE reference = ?",
         [reference],
     )?;
-    Ok(row.map(|(Packed(holders), Packed(route), latest, digest)| Placement {
-        holders,
-        route,
-        latest,
-        digest,
-    }))
+    Ok(row.map(
+        |(Packed(holders), Packed(route), latest, digest, updates): (_, _, _, _, Option<_>)| {
+            Placement {
+                holders,
+                route,
+                latest,
+                digest,
+                updates: updates.map(|Packed(updates)| updates),
+            }
+        },
+    ))
 }
 
-/// Takes a child out of a reference's `holders`. With none left, it counts as deleted.
-pub(super) fn forget(
+impl Placement {
+    /// The sequence of its last add or delete, which makes everything before it moot.
+    pub fn replaced(&self) -> i64 {
+        self.updates.map_or(self.latest, |updates| updates.after)
+    }
+
+    pub fn store(&self, db: &Connection, reference: &str) -> Result<()> {
+        self.insert(db, "INSERT OR REPLACE INTO placements VALUES (?, ?, ?, ?, ?, ?)", reference)
+            .map(drop)
+    }
+
+    /// Returns whether it was.
+    pub fn store_if_new(&self, db: &Connection, reference: &str) -> Result<bool> {
+        self.insert(db, "INSERT OR IGNORE INTO placements VALUES (?, ?, ?, ?, ?, ?)", reference)
+    }
+
+    fn insert(&self, db: &Connection, sql: &str, reference: &str) -> Result<bool> {
+        let Self { holders, route, latest, digest, updates } = self;
+        Ok(db.run(
+            sql,
+            (reference, Packed(holders), Packed(route), latest, digest, updates.map(Packed)),
+        )? == 1)
+    }
+}
+
+/// The aggregate with this sequence has been rejected, so the next is sent even if it is the same.
+pub(super) fn note_not_arrived(db: &Connection, reference: &str, sequence: i64) -> Result<()> {
+    let sql = "UPDATE placements SET digest = ? WHERE reference = ? AND latest = ? AND digest IS NOT NULL";
+    Ok(db.run(sql, (NOT_ARRIVED, reference, sequence)).map(drop)?)
+}
+
+pub(super) fn leftovers(db: &Connection, reference: &str) -> Result<Vec<ChildId>> {
+    Ok(db.column("SELECT child FROM leftovers WHERE reference = ?", [reference])?)
+}
+
+/// Whether the delete with this sequence is the last that `child` was to get, and is still owed.
+pub(super) fn is_left_over(
     db: &Connection,
     reference: &str,
-    mut holders: Vec<ChildId>,
     child: ChildId,
-) -> Result<()> {
-    holders.retain(|&holder| holder != child);
-    db.run("UPDATE placements SET holders = ? WHERE reference = ?", (Packed(&holders), reference))?;
-    Ok(())
+    sequence: i64,
+) -> Result<bool> {
+    Ok(db.finds(
+        "SELECT 1 FROM leftovers WHERE reference = ? AND child = ? AND sequence = ?",
+        (reference, child, sequence),
+    )?)
 }
 
-impl<'a> Placer<'a> {
-    pub fn new(db: &'a Connection, plan: &'a Plan) -> Result<Self> {
-        let rotation = db.value("SELECT rotation FROM hub", [])?.unwrap_or(0);
-        Ok(Self { db, plan, rotation, growth: BTreeMap::new() })
-    }
+pub(super) fn note_leftover(
+    db: &Connection,
+    reference: &str,
+    child: ChildId,
+    sequence: i64,
+) -> Result<()> {
+    Ok(db
+        .run("INSERT OR REPLACE INTO leftovers VALUES (?, ?, ?)", (reference, child, sequence))
+        .map(drop)?)
+}
 
-    pub fn finish(self) -> Result<()> {
-        self.db.run("UPDATE hub SET rotation = ?", [self.rotation])?;
-        for (child, growth) in self.growth {
-            self.db.run(
-                "UPDATE children SET documents = documents + ? WHERE id = ?",
-                (growth, child),
+/// Unless it is owed a later delete than `sequence`. Returns whether there was one to clear.
+pub(super) fn clear_leftover(
+    db: &Connection,
+    reference: &str,
+    child: ChildId,
+    sequence: i64,
+) -> Result<bool> {
+    let sql = "DELETE FROM leftovers WHERE reference = ? AND child = ? AND sequence <= ?";
+    Ok(db.run(sql, (reference, child, sequence))? == 1)
+}
+
+/// Takes a child off the record, and gives `list` each reference that it held.
+pub(super) fn forget_child(
+    db: &Connection,
+    child: ChildId,
+    mut list: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    let mut after = Some(String::new());
+    while let Some(last) = after {
+        let page = "SELECT reference, holders FROM placements WHERE reference > ? ORDER BY reference LIMIT ?";
+        let page: Vec<(String, Packed<Vec<ChildId>>)> = db.rows(page, (last, PAGE))?;
+        after = page.last().map(|(reference, _)| reference.clone());
+        for (reference, Packed(mut holders)) in
+            page.into_iter().filter(|(_, holders)| holders.0.contains(&child))
+        {
+            list(&reference)?;
+            holders.retain(|&holder| holder != child);
+            db.run(
+                "UPDATE placements SET holders = ? WHERE reference = ?",
+                (Packed(holders), reference),
             )?;
         }
-        Ok(())
     }
+    db.run("DELETE FROM leftovers WHERE child = ?", [child])?;
+    Ok(db.run("UPDATE children SET documents = 0 WHERE id = ?", [child]).map(drop)?)
+}
 
-    pub fn place(
-        &mut self,
-        operation: &Operation,
-        among: &[ChildId],
-        latest: i64,
-        digest: Option<i64>,
-    ) -> Placing {
-        match operation.action {
-            Action::Add => self.add(operation, among, latest, digest),
-            Action::Update => self.update(operation, among, latest),
-            Action::Delete => self.delete(&operation.reference, among, latest).map(Ok),
-        }
-    }
+/// Some of the references that were deleted before the sequence `before`, in order.
+pub(super) fn deleted(db: &Connection, after: &str, before: i64) -> Result<Vec<String>> {
+    let sql = "SELECT reference FROM placements WHERE reference > ? AND holders = x'00' AND latest < ? ORDER BY reference LIMIT ?";
+    Ok(db.column(sql, (after, before, PAGE))?)
+}
 
-    fn add(
-        &mut self,
-        Operation { reference, route, .. }: &Operation,
-        among: &[ChildId],
-        latest: i64,
-        digest: Option<i64>,
-    ) -> Placing {
-        let route: Vec<_> = route.iter().flatten().copied().collect();
-        let mut new = match self.plan.routing.choose(reference, &route, among, self.rotation) {
-            Ok(holders) => Placement { holders, route, latest, digest },
-            Err(why) => return Ok(Err(why)),
-        };
-        // Most references are new, and for those this one statement is all.
-        let row = (reference, Packed(&new.holders), Packed(&new.route), latest, digest);
-        if self.db.run("INSERT OR IGNORE INTO placements VALUES (?, ?, ?, ?, ?)", row)? == 1 {
-            self.rotation += 1;
-            self.count(&new.holders, 1);
-            return Ok(Ok(Placed { to: new.holders, away_from: Vec::new() }));
-        }
-        let old = find(self.db, reference)?.unwrap_or_default();
-        match old.holders.iter().find(|holder| among.contains(holder)) {
-            Some(&holder) if self.plan.routing.mode == Mode::RoundRobin => {
-                new.holders = vec![holder]
-            }
-            _ => self.rotation += 1,
-        }
-        let away_from = self.leave(reference, &old, &new)?;
-        Ok(Ok(Placed { to: new.holders, away_from }))
-    }
-
-    fn update(
-        &mut self,
-        Operation { reference, route, .. }: &Operation,
-        among: &[ChildId],
-        latest: i64,
-    ) -> Placing {
-        let routing = &self.plan.routing;
-        let refuse = |why: &str| Ok(Err(format!("{why}; send the whole document")));
-        let old = match find(self.db, reference)? {
-            Some(old) if old.holders.is_empty() => {
-                return refuse("it updates a document that has been deleted");
-            }
-            None if !routing.needs_only_the_reference(&self.plan.reference_field) => {
-                return refuse(
-                    "it updates a document that the hub has not seen, and so cannot route",
-                );
-            }
-            old => old.unwrap_or_default(),
-        };
-        let mut new = Placement { latest, digest: old.digest.map(|_| NOT_ARRIVED), ..old.clone() };
-        let merged =
-            route.iter().enumerate().map(|(index, field)| field.or(old.route.get(index).copied()));
-        let merged: Option<Vec<_>> = merged.collect();
-        if old.holders.is_empty()
-            || (route.iter().any(Option::is_some) && merged.as_ref() != Some(&old.route))
-        {
-            let chosen =
-                merged.as_ref().and_then(|route| routing.choose(reference, route, among, 0).ok());
-            match chosen
-                .zip(merged)
-                .filter(|(chosen, _)| old.holders.is_empty() || *chosen == old.holders)
-            {
-                Some(placed) => (new.holders, new.route) = placed,
-                None => return refuse("the update would move the document to another child"),
-            }
-        }
-        self.store(reference, &old, &new)?;
-        // A new mirror may have been filled from a copy, which the hub cannot know.
-        let to = if routing.mode == Mode::Mirror { among.into() } else { new.holders };
-        Ok(Ok(Placed { to, away_from: Vec::new() }))
-    }
-
-    fn delete(&mut self, reference: &str, among: &[ChildId], latest: i64) -> Result<Placed> {
-        let old = find(self.db, reference)?.unwrap_or_default();
-        let mut to = self.leave(reference, &old, &Placement { latest, ..Placement::default() })?;
-        if old.holders.is_empty() || self.plan.routing.mode == Mode::Mirror {
-            to.extend(among);
-            to.sort_unstable();
-            to.dedup();
-        }
-        Ok(Placed { to, away_from: Vec::new() })
-    }
-
-    /// Stores the new placement. Returns the children that must now delete the document.
-    fn leave(&mut self, reference: &str, old: &Placement, new: &Placement) -> Result<Vec<ChildId>> {
-        self.store(reference, old, new)?;
-        let mut away: Vec<ChildId> =
-            self.db.column("SELECT child FROM leftovers WHERE reference = ?", [reference])?;
-        if !away.is_empty() {
-            self.db.run("DELETE FROM leftovers WHERE reference = ?", [reference])?;
-        }
-        away.extend(&old.holders);
-        away.retain(|child| !new.holders.contains(child));
-        for child in &away {
-            self.db
-                .run("INSERT INTO leftovers VALUES (?, ?, ?)", (reference, child, new.latest))?;
-        }
-        Ok(away)
-    }
-
-    /// Takes back the delete with this sequence, which will never be sent, if nothing has happened
-    /// to the reference since. `was_moving` takes back the add that went with it too.
-    pub fn stay(
-        &mut self,
-        reference: &str,
-        child: ChildId,
-        sequence: i64,
-        was_moving: bool,
-    ) -> Result<()> {
-        let Some(old) = find(self.db, reference)?.filter(|old| old.latest == sequence) else {
-            return Ok(());
-        };
-        if self
-            .db
-            .run("DELETE FROM leftovers WHERE reference = ? AND child = ?", (reference, child))?
-            == 0
-        {
-            return Ok(());
-        }
-        let mut new = Placement { route: Vec::new(), ..old.clone() };
-        if was_moving {
-            // The add may have been on its way.
-            for holder in new.holders.drain(..) {
-                self.db.run(
-                    "INSERT OR IGNORE INTO leftovers VALUES (?, ?, ?)",
-                    (reference, holder, sequence),
-                )?;
-            }
-        }
-        new.holders.push(child);
-        self.store(reference, &old, &new)
-    }
-
-    fn store(&mut self, reference: &str, old: &Placement, new: &Placement) -> Result<()> {
-        let row = (reference, Packed(&new.holders), Packed(&new.route), new.latest, new.digest);
-        self.db.run("INSERT OR REPLACE INTO placements VALUES (?, ?, ?, ?, ?)", row)?;
-        self.count(&old.holders, -1);
-        self.count(&new.holders, 1);
-        Ok(())
-    }
-
-    fn count(&mut self, holders: &[ChildId], change: i64) {
-        holders.iter().for_each(|&holder| *self.growth.entry(holder).or_default() += change);
-    }
+/// Forgets those of them that no child may still have, and that no retry could bring back.
+pub(super) fn forget_deleted(db: &Connection, references: &[String], before: i64) -> Result<()> {
+    db.run(
+        "DELETE FROM placements WHERE reference IN (SELECT value FROM json_each(?1)) AND holders = x'00'
+         AND latest < min(?2, coalesce((SELECT min(first_sequence) FROM parcels), ?2))
+         AND reference NOT IN (SELECT reference FROM leftovers)
+         AND reference NOT IN (SELECT reference FROM rejects WHERE child IS NOT NULL AND line IS NOT NULL)",
+        (serde_json::json!(references).to_string(), before),
+    )?;
+    Ok(())
 }

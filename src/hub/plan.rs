@@ -129,15 +129,16 @@ fn child_ids(db: &Connection, settings: &HubSettings) -> Result<Vec<ChildId>> {
     let is_behind = settings.distribute.mode == Mode::Mirror
         && stored.iter().any(|(.., documents)| *documents > 0);
     let id_of = |name: &String| {
-        if let Some((id, ..)) = stored.iter().find(|(_, stored, _)| stored == name) {
-            return Ok(*id);
-        }
-        if is_behind {
+        let known = stored.iter().find(|(_, stored, _)| stored == name);
+        if is_behind && known.is_none_or(|(.., documents)| *documents == 0) {
             tracing::warn!(
                 event = "new_mirror",
                 child = name,
                 "the child `{name}` is a new mirror, and gets only later operations; push the documents again to fill it"
             );
+        }
+        if let Some((id, ..)) = known {
+            return Ok(*id);
         }
         db.run("INSERT INTO children (name) VALUES (?)", [name])?;
         Ok(ChildId(db.last_insert_rowid()))

@@ -1,5 +1,5 @@
 //! Makes a block from the inbox ready to route: transformed, parsed and sorted by what is to become
-//! of each line. All the slow work is here, outside any transaction.
+//! of each line. It needs no transaction, so it goes on beside the one in hand.
 
 use chunkrelay_actors::{LaneOptions, Pool, Records};
 use rusqlite::Connection;
@@ -42,8 +42,8 @@ pub(super) struct Prepared {
 }
 
 pub(super) enum Fate {
-    /// It goes straight to routing, unless its reference turns out to be a stored document's.
-    Route,
+    /// Consolidation's if its reference is a stored document's, and otherwise straight to routing.
+    ByReference,
     Store(Box<Node>),
     Reject(Stage, String),
 }
@@ -133,7 +133,7 @@ impl Core {
             .and_then(|rules| rules.type_of(document))
             .map(|kind| Node::added(kind, document))
         {
-            None => Fate::Route,
+            None => Fate::ByReference,
             Some(Ok(node)) => Fate::Store(node.into()),
             Some(Err(why)) => Fate::Reject(Stage::Store, why),
         }
@@ -154,7 +154,7 @@ impl Core {
             }
             heads.push((line, reference, action));
         }
-        let name = format!("{}-transform-{}", self.plan.id, arrival.id.0);
+        let name = format!("{}-transform-{}-{}", self.plan.id, arrival.id.0, arrival.received.0);
         let lane = LaneOptions {
             name,
             tag: arrival.batch.as_deref().map(Into::into),

@@ -11,6 +11,9 @@ use crate::sql::{Sql, row_id, stored_by_name};
 
 row_id!(pub RejectId);
 
+/// `is_superseded` is 1 after an add or a delete, and this after an update.
+pub(super) const BY_AN_UPDATE: u8 = 2;
+
 /// Where an operation was rejected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +37,8 @@ pub(super) struct Rejection<'a> {
     pub stage: Stage,
     pub child: Option<ChildId>,
     pub status: JobStatus,
+    /// Whether consolidation made the operation.
+    pub is_result: bool,
     pub sequence: i64,
     pub reference: Option<&'a str>,
     pub error: &'a str,
@@ -48,16 +53,25 @@ impl<'a> Rejection<'a> {
         error: &'a str,
         line: Option<&'a [u8]>,
     ) -> Self {
-        Self { stage, child: None, status: JobStatus::Failed, sequence: 0, reference, error, line }
+        Self {
+            stage,
+            child: None,
+            status: JobStatus::Failed,
+            is_result: stage == Stage::Aggregate,
+            sequence: 0,
+            reference,
+            error,
+            line,
+        }
     }
 
     pub fn record(&self, db: &Connection, jobs: &[JobNumber]) -> Result<()> {
-        let Self { stage, child, status, sequence, reference, error, line } = self;
+        let Self { stage, child, status, is_result, sequence, reference, error, line } = self;
         for job in jobs {
             db.run(
-                "INSERT INTO rejects (job, child, stage, status, sequence, reference, error, line)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (job, child, stage, status, sequence, reference, error, line),
+                "INSERT INTO rejects (job, child, stage, status, is_result, sequence, reference, error, line)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (job, child, stage, status, is_result, sequence, reference, error, line),
             )?;
         }
         Ok(())

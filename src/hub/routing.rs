@@ -33,6 +33,8 @@ pub(super) struct Operation {
 pub(super) struct Routing {
     pub mode: Mode,
     pub salt: String,
+    /// All that decides a route, as text to compare.
+    pub description: String,
     /// In the order of the settings.
     pub children: Vec<ChildId>,
     names: HashMap<ChildId, String, foldhash::fast::RandomState>,
@@ -91,7 +93,14 @@ impl Routing {
         let values_of = |(id, child): (ChildId, &'a ChildSettings)| {
             child.values.iter().map(move |value| (hash(value), id))
         };
+        let claims: Vec<_> = children
+            .clone()
+            .filter(|_| settings.mode == Mode::Value)
+            .map(|(_, child)| (&child.name, &child.values, child.default))
+            .collect();
         Self {
+            description: serde_json::json!([settings.mode, settings.fields, settings.salt, claims])
+                .to_string(),
             mode: settings.mode,
             salt: settings.salt.clone().unwrap_or_else(|| hub_id.into()),
             children: children.clone().map(|(id, _)| id).collect(),
@@ -109,6 +118,13 @@ impl Routing {
     pub fn operation(&self, document: &Document<'_>) -> Operation {
         let hash_of = |field: &String| match document.fields.get(field) {
             Some(value) => Some(hash(&text_of(value))),
+            // An update replaces the whole of any object that it names.
+            None if field
+                .split_once('.')
+                .is_some_and(|(top, _)| document.fields.get(top).is_some()) =>
+            {
+                Some(hash("null"))
+            }
             None => (document.action == Action::Add).then(|| hash("null")),
         };
         Operation {
@@ -145,8 +161,22 @@ impl Routing {
             }
         };
         one.map(|child| vec![child]).ok_or_else(|| {
+if among.len() < self.children.len() {
+return format!("no child in its type's `forward` takes its value of `{}`", self.fields.join(", "));
+}
             format!("no child takes its value of `{}`; add it to a child's `values`, or give one `default = true`", self.fields.join(", "))
         })
+    }
+
+    /// Whether an add would leave the document with just these `holders`.
+    pub fn keeps(&self, add: &Operation, among: &[ChildId], holders: &[ChildId]) -> bool {
+        let route: Vec<_> = add.route.iter().flatten().copied().collect();
+        let rotation = among.iter().position(|child| holders.contains(child)).unwrap_or(0);
+        let chosen =
+            self.choose(&add.reference, &route, among, rotation as i64).unwrap_or_default();
+        !chosen.is_empty()
+            && chosen.len() == holders.len()
+            && chosen.iter().all(|child| holders.contains(child))
     }
 
     fn rendezvous(&self, route: &[u64], among: &[ChildId]) -> Option<ChildId> {

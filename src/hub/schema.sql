@@ -54,7 +54,7 @@ CREATE INDEX inbox_by_job ON inbox (job);
 CREATE INDEX syncs_in_inbox ON inbox (id) WHERE block IS NULL;
 
 -- Syncs that have been routed, and wait for earlier jobs to be aggregated.
-CREATE TABLE syncs (job INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE syncs (job INTEGER PRIMARY KEY, last_awaited INTEGER NOT NULL) STRICT;
 
 -- The children's queues. No reference is twice in one parcel. One with no block is a sync.
 CREATE TABLE parcels (
@@ -62,6 +62,7 @@ CREATE TABLE parcels (
     child INTEGER NOT NULL,
     block INTEGER,
     operations INTEGER NOT NULL,
+    nonce INTEGER NOT NULL DEFAULT (random()), -- for its requests' keys: ids repeat after a restore
     first_sequence INTEGER,
     batch TEXT,
     result_turn INTEGER, -- set if consolidation made it
@@ -82,6 +83,7 @@ CREATE TABLE acceptances (
 CREATE TABLE waits (
     job INTEGER NOT NULL,
     parcel INTEGER NOT NULL,
+    only BLOB, -- packed: the hashes of the references that concern the job, unless all do
     PRIMARY KEY (job, parcel)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX waits_by_parcel ON waits (parcel);
@@ -102,7 +104,8 @@ CREATE TABLE rejects (
     child INTEGER, -- NULL if the hub itself rejected it
     stage TEXT NOT NULL,
     status TEXT NOT NULL,
-    is_superseded INTEGER NOT NULL DEFAULT 0, -- kept up only where there is no child
+    is_superseded INTEGER NOT NULL DEFAULT 0, -- only with no child: 1 by an add or a delete, 2 by an update
+    is_result INTEGER NOT NULL, -- consolidation made the operation
     is_skipped INTEGER NOT NULL DEFAULT 0,
     sequence INTEGER NOT NULL,
     reference TEXT,
@@ -119,7 +122,8 @@ CREATE TABLE placements (
     holders BLOB NOT NULL, -- packed
     route BLOB NOT NULL, -- packed: the hash of each routing field
     latest INTEGER NOT NULL, -- the sequence of its last operation
-    digest INTEGER -- of the aggregate last sent; 0 if that did not arrive
+    digest INTEGER, -- of the aggregate last sent; 0 if that did not arrive
+    updates BLOB -- packed, if the last operations were updates: how many, and the sequence before them
 ) STRICT, WITHOUT ROWID;
 
 -- Children that may still hold a reference, since its delete has not yet succeeded there.
@@ -181,3 +185,10 @@ CREATE TABLE stale (
     PRIMARY KEY (job, document)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX stale_by_document ON stale (document);
+
+-- Jobs that have no stale documents of their own, and wait for another's.
+CREATE TABLE followers (
+    job INTEGER NOT NULL,
+    leader INTEGER NOT NULL,
+    PRIMARY KEY (job, leader)
+) STRICT, WITHOUT ROWID;

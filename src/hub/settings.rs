@@ -149,7 +149,7 @@ impl Servers {
         self.servers.iter().map(|address| address.0.clone()).collect()
     }
 
-    /// `shared_token` is sent if these servers have none of their own.
+    /// `shared_token` is sent if these servers have no token or headers of their own.
     pub fn protocol(&self, shared_token: Option<&str>) -> Result<Protocol, String> {
         if self.servers.is_empty() {
             return Err("it needs `servers`, a list of URLs".into());
@@ -160,7 +160,9 @@ impl Servers {
         };
         let own = self.token_env.as_ref().map(from_variable).transpose()?.or(self.token.clone());
         Ok(Protocol {
-            token: own.or(shared_token.map(String::from)).filter(|token| !token.is_empty()),
+            token: own
+                .or(shared_token.filter(|_| self.headers.is_empty()).map(String::from))
+                .filter(|token| !token.is_empty()),
             headers: self.headers.iter().map(|header| header.0.clone()).collect(),
             ..Protocol::default()
         })

@@ -16,7 +16,7 @@ use super::routing::hash;
 use crate::records::Action;
 
 /// The memory for blocks between being read and being admitted.
-const MOST_WEIGHT: usize = 40 << 20;
+const MOST_WEIGHT: usize = 20 << 20;
 /// Each has a lane of its own at the transform.
 const MOST_PREPARING: usize = 256;
 
@@ -100,8 +100,8 @@ impl Held {
                 let reference = &operation.reference;
                 match fate {
                     Fate::Store(_) => drop(self.added.insert(hash(reference))),
-                    Fate::Route if operation.action == Action::Add => self.is_urgent = true,
-                    Fate::Route => {
+                    Fate::ByReference if operation.action == Action::Add => self.is_urgent = true,
+                    Fate::ByReference => {
                         self.is_urgent |= !self.added.contains(&hash(reference))
                             && graph.find(reference)?.is_none()
                     }

@@ -36,7 +36,13 @@ pub(super) struct Store {
     thread: Mutex<Option<JoinHandle<()>>>,
     readers: Mutex<Vec<Connection>>,
     commits: watch::Receiver<()>,
-    last_complaint: Mutex<Option<(String, Instant)>>,
+    last_complaint: Mutex<Option<Complaint>>,
+}
+
+struct Complaint {
+    message: String,
+    logged: Instant,
+    latest: Instant,
 }
 
 type Work = Box<dyn FnOnce(&Change<'_>) -> Result<()> + Send>;
@@ -92,6 +98,7 @@ impl Store {
             Writer { database, payloads: payloads.clone(), announce, commit_time: Duration::ZERO };
         let thread = thread::Builder::new()
             .name("chunkrelay-store".into())
+            .stack_size(crate::jq::STACK_BYTES)
             .spawn(move || writer.run(&waiting))?;
         let (readers, last_complaint) = Default::default();
         Ok(Self {
@@ -151,18 +158,30 @@ impl Store {
 
     /// For background work, which has nobody to hand an error to: logs it, and pauses.
     pub async fn back_off(&self, error: &HubError) {
-        let message = error.to_string();
+        let (message, now) = (error.to_string(), Instant::now());
         {
             let mut last = lock(&self.last_complaint);
-            if last
-                .as_ref()
-                .is_none_or(|(said, at)| *said != message || at.elapsed() > REPEAT_ERROR_AFTER)
-            {
+            let said = last.take().filter(|last| {
+                last.message == message && last.logged.elapsed() < REPEAT_ERROR_AFTER
+            });
+            if said.is_none() {
                 tracing::error!(event = "storage", "work is held up: {message}");
-                *last = Some((message, Instant::now()));
             }
+            *last = Some(Complaint {
+                message,
+                logged: said.map_or(now, |said| said.logged),
+                latest: now,
+            });
         }
         tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+    }
+
+    /// The error that background work is pausing for, if any.
+    pub fn trouble(&self) -> Option<String> {
+        let last = lock(&self.last_complaint);
+        last.as_ref()
+            .filter(|last| last.latest.elapsed() < PAUSE_AFTER_ERROR * 2)
+            .map(|last| last.message.clone())
     }
 
     /// Tries until it works.
@@ -210,6 +229,7 @@ impl Writer {
                 Err(RecvTimeoutError::Timeout) => {
                     // It is only tidying, and is tried again after the next change.
                     let _ = self.database.shrink();
+                    self.database.take_on_ballast();
                     waiting.recv().ok()
                 }
                 first => first.ok(),
@@ -255,6 +275,9 @@ impl Writer {
             // It may have been rolled back already. Emptying the log makes room on a full disk.
             let _ = db.execute_batch("ROLLBACK");
             drop(adopted);
+            if matches!(result, Err(HubError::Full(_))) {
+                self.database.drop_ballast();
+            }
             let _ = self.database.shrink();
         }
         waiters.into_iter().for_each(|waiter| drop(waiter.send(result.clone())));

@@ -58,7 +58,8 @@ impl Running {
     ) -> Result<()> {
         let (core, span) = (self.core.clone(), tracing::Span::current());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let thread = thread::Builder::new().name(format!("hub-{name}")).spawn(move || {
+        let builder = thread::Builder::new().name(format!("hub-{name}"));
+        let thread = builder.stack_size(crate::jq::STACK_BYTES).spawn(move || {
             span.in_scope(|| runtime.block_on(work(&core)));
             // A name look-up that hangs must not hold up a stop.
             runtime.shutdown_background();

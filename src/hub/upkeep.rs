@@ -6,13 +6,14 @@ use super::Core;
 use super::dispatch::first_sequence_of;
 use super::error::Result;
 use super::jobs::{self, JobNumber};
+use super::placements;
 use super::store::Change;
 use crate::sql::Sql;
 use crate::units::Timestamp;
 
 const EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(60)];
 const JOBS_AT_A_TIME: i64 = 1000;
-const DELETED_AT_A_TIME: i64 = 10_000;
+
 const SKEW_TO_WARN: f64 = 1.5;
 const DOCUMENTS_TO_WARN: u64 = 1000;
 
@@ -63,7 +64,9 @@ async fn trim(core: &Core, before: Timestamp) -> Result<()> {
 /// A job whose rejects could still be retried is kept, until they are or it is cancelled.
 fn trim_job(change: &Change<'_>, job: JobNumber) -> Result<()> {
     let is_needed = "SELECT 1 FROM waits WHERE job = ?1 UNION ALL
-        SELECT 1 FROM rejects JOIN jobs ON jobs.id = job WHERE job = ?1 AND is_skipped = 0 AND NOT is_dismissed AND NOT is_superseded";
+        SELECT 1 FROM rejects JOIN jobs ON jobs.id = job WHERE job = ?1 AND is_skipped = 0 AND NOT is_dismissed AND NOT is_superseded
+        AND (child IS NULL OR sequence >= coalesce((SELECT latest FROM placements WHERE reference = rejects.reference), 0)
+             OR (reference, child, sequence) IN (SELECT * FROM leftovers))";
     if !jobs::is_unrouted(change, job)? && !change.finds(is_needed, [job])? {
         for sql in [
             "DELETE FROM jobs WHERE id = ?",
@@ -83,22 +86,11 @@ async fn forget_deleted(core: &Core, before: Timestamp) -> Result<()> {
     let Some(old_turn) = core.store.read(|db| Ok(db.value::<i64>(mark, [before.0])?))? else {
         return Ok(());
     };
-    let mut after = Some(String::new());
+    let (mut after, old) = (Some(String::new()), first_sequence_of(old_turn + 1));
     while let Some(last) = after {
-        let page = "SELECT reference FROM placements WHERE reference > ? AND holders = x'00' AND latest < ? LIMIT ?";
-        let page: Vec<String> = core.store.read(|db| {
-            Ok(db.column(page, (last, first_sequence_of(old_turn + 1), DELETED_AT_A_TIME))?)
-        })?;
+        let page = core.store.read(|db| placements::deleted(db, &last, old))?;
         after = page.last().cloned();
-        let forget = move |change: &Change<'_>| {
-            Ok(change.run(
-                "DELETE FROM placements WHERE reference IN (SELECT value FROM json_each(?1)) AND holders = x'00'
-                 AND latest < min(?2, coalesce((SELECT min(first_sequence) FROM parcels), ?2))
-                 AND reference NOT IN (SELECT reference FROM rejects WHERE child IS NOT NULL AND line IS NOT NULL)",
-                (serde_json::json!(page).to_string(), first_sequence_of(old_turn + 1)),
-            )?)
-        };
-        core.store.write(forget).await?;
+        core.store.write(move |change| placements::forget_deleted(change, &page, old)).await?;
     }
     let mark_anew = |change: &Change<'_>| {
         Ok(change.run("UPDATE hub SET marked_turn = turn, marked = ?", [Timestamp::now().0])?)

@@ -3,6 +3,7 @@
 //! Users bring filters written for jq, and jaq departs from jq in ways that would change their data
 //! without a word. `value`, `natives`, `patterns` and `builtins.jq` close those gaps.
 
+mod budget;
 mod json;
 mod natives;
 mod patterns;
@@ -12,6 +13,7 @@ use jaq_all::jaq_core::data::JustLut;
 use jaq_all::jaq_core::{self, Ctx, Vars};
 use jaq_all::load::FileReportsDisp;
 
+pub use budget::{STACK_BYTES, within_budget};
 pub use jaq_all::json::{Rc, Val as Json};
 pub use json::{read, write};
 use value::Value;

@@ -11,7 +11,7 @@ use jaq_all::jaq_core::{Error, Exn, ValR, ValT, ValX};
 use jaq_all::jaq_std::ValT as StdValT;
 use jaq_all::json::{Num, Rc};
 
-use super::Json;
+use super::{Json, budget};
 
 /// Assigning past the end of an array pads it with nulls, up to this length.
 const MOST_PADDING: usize = 1 << 24;
@@ -171,6 +171,7 @@ impl ValT for Value {
     }
 
     fn as_bool(&self) -> bool {
+        budget::spend();
         self.0.as_bool()
     }
 
@@ -268,6 +269,7 @@ macro_rules! operators {
             type Output = ValR<Self>;
 
             fn $method(self, other: Self) -> ValR<Self> {
+                budget::spend();
                 lift(self.0.$method(other.0))
             }
         }

@@ -75,7 +75,7 @@ impl Server {
         request
     }
 
-    async fn exchange(&self, Request { key, records, tag }: Request) -> Result<Reply, Failure> {
+    async fn exchange(&self, Request { key, records, tag, .. }: Request) -> Result<Reply, Failure> {
         let ballot = self.protocol.vector_length.ballot(self.voter);
         let (address, sent) = (self.address.clone(), records.clone());
         let call = self.translate(move |dialect| dialect.build(&address, &sent)).await?;

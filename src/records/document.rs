@@ -60,9 +60,25 @@ impl<'a> Document<'a> {
 
     /// Appends the operation that deletes it.
     pub fn push_deletion(&self, json: &mut Vec<u8>) {
-        json.push(b'{');
-        push_string(json, self.reference_field);
-        json.extend(format!(":{},\"{ACTION_FIELD}\":\"delete\"}}", self.spelled).bytes());
+        let is_flat = self.fields.iter().any(|(name, _)| name == self.reference_field);
+        let path: Vec<_> = if is_flat {
+            vec![self.reference_field]
+        } else {
+            self.reference_field.split('.').collect()
+        };
+        for name in &path {
+            json.push(b'{');
+            push_string(json, name);
+            json.push(b':');
+        }
+        json.extend(
+            format!(
+                "{}{},\"{ACTION_FIELD}\":\"delete\"}}",
+                self.spelled,
+                "}".repeat(path.len() - 1)
+            )
+            .bytes(),
+        );
     }
 
     /// Appends the document itself, which does not say what to do with it.

@@ -8,6 +8,8 @@ use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use tokio::sync::{Semaphore, mpsc};
 
+use crate::records::Compression;
+
 /// A client that sends nothing for this long is given up on.
 const STALL_TIME: Duration = Duration::from_secs(60);
 /// How long the rest of a refused body is read and dropped, so that its sender gets to the answer.
@@ -46,7 +48,7 @@ async fn next_frame(body: &mut Payload) -> Frame {
     }
 }
 
-/// Gives `work` a reader of the body, and feeds that until `work` has ended. A large body first waits
+/// Gives `work` a reader of the body, and feeds that until `work` has ended. A large or packed body first waits
 /// for one of `streams`.
 pub(super) async fn read_with<T>(
     mut body: Payload,
@@ -60,7 +62,7 @@ pub(super) async fn read_with<T>(
         start.extend_from_slice(bytes);
         frame = next_frame(&mut body).await;
     }
-    if frame.as_ref().is_ok_and(Bytes::is_empty) {
+    if frame.as_ref().is_ok_and(Bytes::is_empty) && Compression::of_start(&start).is_none() {
         return work(Reader { current: start.into(), rest: None }).await;
     }
     let _stream = streams.acquire().await;

@@ -20,7 +20,7 @@ use crate::serving::{DRAIN_TIME, Door, Guard, Listening, Site};
 /// Requests that are worked on at once, each on a thread. The rest wait.
 const MOST_REQUESTS: u32 = 256;
 /// Of those, pushes too large to be read in one go, each of which takes about 10 MB.
-const MOST_STREAMS: usize = 8;
+const MOST_STREAMS: usize = 6;
 
 /// A [`Hub`]'s HTTP API. Dropping it lets its requests finish, and stops it; the hub runs on.
 ///

@@ -161,6 +161,7 @@ async fn jobs(api: Data<Api>, Query(filter): Query<JobFilter>) -> Answer<JobPage
 }
 
 #[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct View {
     /// Whether to give each child's part.

@@ -14,8 +14,9 @@ use crate::{Failure, FailureKind, Records, Reply, Request, ServerNumber};
 pub(super) enum Purpose {
     Chunk(ChunkKey),
     /// One record, sent only to test the server.
-    Control(Records),
-    /// Its chunk was finished elsewhere. It is left running to see whether the server answers.
+    Control,
+    /// Nobody wants its answer. It is left running to see whether the server gives one, or so that
+    /// it cannot land after a newer record.
     Overtaken,
 }
 
@@ -24,6 +25,7 @@ pub(super) struct Attempt {
     pub id: AttemptId,
     pub server: ServerNumber,
     pub purpose: Purpose,
+    pub records: Records,
     pub load: Load,
     pub sent_at: Moment,
     pub timeout: Duration,
@@ -46,8 +48,12 @@ impl Schedule {
             // A server that remembers its answer to a key would repeat one failure for ever.
             name += &format!("-again-{}", self.latest_attempt.0);
         }
-        let request =
-            Request { key: name, records: chunk.records.clone(), tag: self.lanes.tag(key.lane) };
+        let request = Request {
+            key: name,
+            records: chunk.records.clone(),
+            tag: self.lanes.tag(key.lane),
+            is_control: false,
+        };
         let attempt = Attempt {
             timeout: self.timeout_of(&chunk),
             is_exclusive: chunk.runs_alone,
@@ -55,7 +61,7 @@ impl Schedule {
                 (evidence.repeats_at_once() && chunk.next_server == server)
                     || self.vouches(server, evidence)
             }),
-            ..self.new_attempt(server, Purpose::Chunk(key), chunk.records.len())
+            ..self.new_attempt(server, Purpose::Chunk(key), &chunk.records)
         };
         chunk.live.push(attempt.id);
         chunk.last_sent_at = self.now;
@@ -65,22 +71,26 @@ impl Schedule {
     }
 
     pub(super) fn send_control(&mut self, server: ServerNumber, records: Records) {
-        let attempt = self.new_attempt(server, Purpose::Control(records.clone()), 1);
+        let attempt = self.new_attempt(server, Purpose::Control, &records);
         // A key of its own, since an answer from a cache would prove nothing.
         let key = format!("{}-check-{}", self.lanes.any_name(), attempt.id.0);
-        self.launch(Attempt { is_exclusive: true, ..attempt }, Request { key, records, tag: None });
+        self.launch(
+            Attempt { is_exclusive: true, ..attempt },
+            Request { key, records, tag: None, is_control: true },
+        );
     }
 
     pub(super) fn timeout_of(&self, chunk: &Chunk) -> Duration {
         self.config.timeout.saturating_mul(1 << chunk.deadlines_missed)
     }
 
-    fn new_attempt(&self, server: ServerNumber, purpose: Purpose, records: usize) -> Attempt {
+    fn new_attempt(&self, server: ServerNumber, purpose: Purpose, records: &Records) -> Attempt {
         Attempt {
             id: AttemptId(self.latest_attempt.0 + 1),
             server,
             purpose,
-            load: self.servers[server].load_with(records),
+            records: records.clone(),
+            load: self.servers[server].load_with(records.len()),
             sent_at: self.now,
             timeout: self.config.timeout,
             is_overdue: false,
@@ -116,7 +126,7 @@ impl Schedule {
     fn retire(&mut self, id: AttemptId) -> Option<Attempt> {
         let attempt = self.attempts.remove(&id)?;
         self.disown(&attempt);
-        self.stale_controls.remove(&id);
+        self.stale_attempts.remove(&id);
         let server = &mut self.servers[attempt.server];
         server.in_flight -= 1;
         server.records_in_flight -= attempt.load.records;
@@ -138,7 +148,7 @@ impl Schedule {
     }
 
     pub(super) fn attempt_ended(&mut self, id: AttemptId, result: Result<Reply, Failure>) {
-        let is_stale = self.stale_controls.contains(&id);
+        let is_stale = self.stale_attempts.contains(&id);
         // An answer can cross its cancellation.
         let Some(mut attempt) = self.retire(id) else { return };
         if is_stale {
@@ -172,9 +182,9 @@ impl Schedule {
                     self.chunk_finished(chunk, attempt, reply);
                 }
             }
-            Purpose::Control(record) => {
-                self.lanes.measure(record, &reply);
-                self.control_succeeded(record);
+            Purpose::Control => {
+                self.lanes.measure(&attempt.records, &reply);
+                self.control_succeeded(&attempt.records);
             }
             Purpose::Overtaken => {
                 self.servers[attempt.server]
@@ -226,9 +236,10 @@ impl Schedule {
         // A failed probe of a server's size is no mark against the server.
         let was_probe = self.servers[attempt.server].size_cap.is_probe(attempt.load.records);
         self.blame(attempt, &failure, was_probe);
+        self.stop_waiving_after(&failure);
         match attempt.purpose {
             Purpose::Chunk(key) => self.fail_over(key, attempt, failure, was_probe),
-            Purpose::Control(_) => self.control_failed(attempt.server, &failure),
+            Purpose::Control => self.control_failed(attempt.server, &failure),
             Purpose::Overtaken => {}
         }
     }

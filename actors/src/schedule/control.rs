@@ -11,7 +11,7 @@ use super::evidence::Evidence;
 use super::server::Server;
 use super::{Moment, Schedule};
 use crate::event::Event;
-use crate::{Failure, FailureKind, Outdates, PoolError, Records, ServerNumber, ServerState};
+use crate::{Failure, Outdates, PoolError, Records, ServerNumber, ServerState};
 
 /// The set-up is taken to be wrong once this many samples have failed,
 const SAMPLES: u32 = 64;
@@ -23,6 +23,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(30);
 /// A few records in an input that is still open may all be bad, with sound ones to come.
 const FEW_RECORDS: usize = 8;
 const SAMPLING_A_FEW: Duration = Duration::from_secs(30);
+const SMALL_BACKLOG: usize = 1000;
 const IDLE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// When this many new records in a row fault while the known-good one passes, and that many have
 /// yet to be tried alone, it may be passing from a cache.
@@ -38,6 +39,8 @@ pub(super) struct Controls {
     distrusted: Option<Records>,
     /// Every sample has failed. If the known-good record still passes, that was no outage.
     awaits_last_check: bool,
+    /// There was a known-good record, which can no longer be sent.
+    was_outdated: bool,
     samples_sent: u32,
     samples_failed: u32,
     /// Enough samples have failed to stop a pool that may stop. This one goes on sampling.
@@ -68,15 +71,21 @@ impl Schedule {
     }
 
     pub(super) fn retire_stale_controls(&mut self, outdates: &Outdates) {
-        self.controls.known_good.take_if(|record| outdates.any_of(record));
-        self.controls.distrusted.take_if(|record| outdates.any_of(record));
-        let stale = self.attempts.values().filter(|attempt| match &attempt.purpose {
-            Purpose::Chunk(_) => false,
-            Purpose::Control(record) => outdates.any_of(record),
-            // What it holds is no longer known.
-            Purpose::Overtaken => true,
+        let Controls { known_good, distrusted, was_outdated, .. } = &mut self.controls;
+        for record in [known_good, distrusted] {
+            *was_outdated |= record.take_if(|record| outdates.any_of(record)).is_some();
+        }
+        let stale = self.attempts.values().filter(|attempt| {
+            !matches!(attempt.purpose, Purpose::Chunk(_)) && outdates.any_of(&attempt.records)
         });
-        self.stale_controls.extend(stale.map(|attempt| attempt.id));
+        self.stale_attempts.extend(stale.map(|attempt| attempt.id));
+    }
+
+    /// A pool that never stops takes a server's word only for plain refusals.
+    pub(super) fn stop_waiving_after(&mut self, failure: &Failure) {
+        if self.config.never_stops && !failure.kind.is_a_refusal() {
+            self.controls.are_waived = false;
+        }
     }
 
     pub(super) fn send_controls(&mut self, claims: &Claims) {
@@ -85,7 +94,8 @@ impl Schedule {
                 // What was found out about those records says nothing of the next.
                 let known_good =
                     self.controls.distrusted.take().or(self.controls.known_good.take());
-                self.controls = Controls { known_good, ..Controls::default() };
+                let was_outdated = self.controls.was_outdated;
+                self.controls = Controls { known_good, was_outdated, ..Controls::default() };
             }
             return;
         }
@@ -177,9 +187,12 @@ impl Schedule {
         if controls.samples_failed < enough || (may_get_more && lasted < SAMPLING_A_FEW) {
             return;
         }
-        // With no end to stop at, a few records that are plainly refused would wait for ever.
-        let takes_their_word =
-            self.config.never_stops && are_few && failure.kind == FailureKind::BadData;
+        // With no end to stop at, records that are plainly refused would wait for ever. So would those
+        // behind them. Only a large backlog, of which nothing has ever worked, is left to.
+        let has_waited = lasted >= SAMPLING_A_FEW && self.lanes.records_unsettled <= SMALL_BACKLOG;
+        let takes_their_word = self.config.never_stops
+            && failure.kind.is_a_refusal()
+            && (are_few || controls.was_outdated || has_waited);
         let are_waived = !self.config.guard_setup || takes_their_word;
         if self.config.never_stops && !are_waived {
             if !std::mem::replace(&mut controls.have_all_failed, true) {

@@ -35,7 +35,7 @@ impl Schedule {
             next = self.waiting.range(ChunkKey { first: key.first + 1, ..key }..).next().copied();
         }
         self.send_copies(&mut claims);
-        if self.stale_controls.is_empty() {
+        if self.stale_attempts.is_empty() {
             while self.send_a_round_of_new_chunks(&claims) {}
             self.send_controls(&claims);
         }

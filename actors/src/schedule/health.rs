@@ -27,7 +27,7 @@ impl Schedule {
         server.is_misconfigured = false;
         server.benchings = server.benchings.saturating_sub(1);
         server.load_cap.succeeded(attempt.load.chunks_in_flight);
-        if !matches!(attempt.purpose, Purpose::Control(_)) {
+        if !matches!(attempt.purpose, Purpose::Control) {
             server.last_chunk_finished = server.last_chunk_finished.max(attempt.id);
             server.size_cap.succeeded(attempt.load.records);
             server.strikes = 0;

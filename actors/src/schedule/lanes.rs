@@ -27,6 +27,8 @@ enum Intake {
 struct Lane {
     name: String,
     tag: Option<Arc<str>>,
+    /// Whether its records change what a server holds.
+    is_ordered: bool,
     intake: Intake,
     uncut: Records,
     /// Since when the oldest uncut record has waited, or since the last cut if that is later.
@@ -201,6 +203,7 @@ impl Schedule {
         let lane = Lane {
             name: options.name,
             tag: options.tag,
+            is_ordered: options.outdates.is_some(),
             intake: if self.lanes.is_draining { Intake::CutShort } else { Intake::Open },
             uncut: Records::default(),
             uncut_since: self.now,
@@ -272,7 +275,8 @@ impl Schedule {
             self.overdue.remove(&key);
             let Some(chunk) = self.chunks.remove(&key) else { continue };
             self.lanes.records_unsettled -= chunk.records.len();
-            chunk.live.into_iter().for_each(|attempt| self.cancel(attempt));
+            let let_go = if lane.is_ordered { Self::stop_waiting_for } else { Self::cancel };
+            chunk.live.into_iter().for_each(|attempt| let_go(self, attempt));
         }
         self.commands.push(Command::EndLane { lane: id, result });
     }

@@ -108,8 +108,8 @@ pub(crate) struct Schedule {
     timings: Timings,
     fault_rate: FaultRate,
     controls: Controls,
-    /// Controls in flight that must end before a newer record may be sent.
-    stale_controls: BTreeSet<AttemptId>,
+    /// Controls and abandoned attempts that must end before a newer record may be sent.
+    stale_attempts: BTreeSet<AttemptId>,
     outage: Option<Outage>,
 }
 
@@ -131,7 +131,7 @@ impl Schedule {
             timings: Timings::of_pool(),
             fault_rate: FaultRate::default(),
             controls: Controls::default(),
-            stale_controls: BTreeSet::new(),
+            stale_attempts: BTreeSet::new(),
             outage: None,
             config,
         }

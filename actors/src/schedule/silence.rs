@@ -58,7 +58,7 @@ impl Schedule {
         match attempt.purpose {
             Purpose::Chunk(key) => self.owe_a_copy(key, patience),
             // Nothing waits for a control's answer, and its server should not be held for it.
-            Purpose::Control(_) => self.stop_waiting_for(id),
+            Purpose::Control => self.stop_waiting_for(id),
             Purpose::Overtaken => {}
         }
         if is_news && matches!(self.servers[server].state, ServerState::Up | ServerState::Trial) {
@@ -128,7 +128,7 @@ impl Schedule {
         if is_needed { self.stop_waiting_for(loser) } else { self.cancel(loser) }
     }
 
-    fn stop_waiting_for(&mut self, id: AttemptId) {
+    pub(super) fn stop_waiting_for(&mut self, id: AttemptId) {
         let Some(mut attempt) = self.attempts.remove(&id) else { return };
         self.disown(&attempt);
         let waited = self.now - attempt.sent_at;

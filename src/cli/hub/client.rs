@@ -161,6 +161,22 @@ impl Client<'_> {
         )
     }
 
+    /// Syncs, and then follows the job and that sync.
+    pub fn sync_and_follow(&self, job: &Job) -> Result<Exit, Abort> {
+        let started = Instant::now();
+        loop {
+            match self.ask::<Job>(call(Method::POST, &["sync"], &[("batch", job.batch.as_deref())]))
+            {
+                Err(Refused { abort, .. })
+                    if abort.exit == Exit::Stopped && started.elapsed() < RESTART_TIME =>
+                {
+                    std::thread::sleep(POLL_PAUSE[1])
+                }
+                sync => return self.follow(&[&job.id, &sync?.id]),
+            }
+        }
+    }
+
     /// Waits for these jobs to end, and prints the first. The exit code speaks for them all.
     pub fn follow(&self, ids: &[&str]) -> Result<Exit, Abort> {
         let jobs: Vec<_> = ids.iter().map(|id| self.wait_for(id)).collect::<Result<_, _>>()?;
@@ -203,13 +219,15 @@ impl Client<'_> {
                     });
                     bar.set_length(routed.max(job.documents).max(1));
                     bar.set_position(routed - pending);
-                    let trouble = children().find_map(|child| {
-                        Some(format!(
-                            "waiting for {}: {}",
-                            child.name,
-                            plain(child.error.as_ref()?)
-                        ))
-                    });
+                    let trouble = children()
+                        .find_map(|child| {
+                            Some(format!(
+                                "waiting for {}: {}",
+                                child.name,
+                                plain(child.error.as_ref()?)
+                            ))
+                        })
+                        .or(job.error.as_deref().map(plain));
                     (
                         format!(
                             "job {id} is {}, with {} delivered",

@@ -92,7 +92,6 @@ impl Rebuild {
         if !self.sync {
             return client.print(&job, || format!("{}\n", job.id)).map(|()| Exit::Done);
         }
-        let sync: Job = client.ask(call(Method::POST, &["sync"], &[]))?;
-        client.follow(&[&job.id, &sync.id])
+        client.sync_and_follow(&job)
     }
 }

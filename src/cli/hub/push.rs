@@ -106,8 +106,7 @@ impl Push {
             job.id,
             job.documents
         );
-        let sync: Job = client.ask(call(Method::POST, &["sync"], &labels[..1]))?;
-        client.follow(&[&job.id, &sync.id])
+        client.sync_and_follow(&job)
     }
 }
 

@@ -165,6 +165,7 @@ pub(super) fn job_in_words(job: &Job) -> String {
         format!("job {} is {}: {}", job.id, job.status, counted(job.documents, "document"));
     text.extend(job.batch.as_ref().map(|batch| format!(" in batch {}", plain(batch))));
     text.extend((job.rejected > 0).then(|| format!(", {}", counted(job.rejected, "reject"))));
+    text.extend(job.error.as_ref().map(|error| format!("; it waits for {}", plain(error))));
     let mut children = Table::new([
         "child",
         "status",

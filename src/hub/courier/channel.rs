@@ -11,6 +11,7 @@ use crate::hub::Core;
 use crate::hub::children::Child;
 use crate::hub::parcels::Parcel;
 use crate::hub::routing::hash;
+use crate::hub::store::lock;
 use crate::protocol::index::{Progress, Ticket};
 use crate::records::Document;
 
@@ -22,18 +23,15 @@ pub(super) struct Channel<'a> {
     pub child: &'a Child,
     /// Whether the child has been given anything since it was last told to sync.
     pub has_unsynced: Cell<bool>,
-    polls_are_failing: Cell<bool>,
     room: Semaphore,
 }
 
 impl<'a> Channel<'a> {
     pub fn new(core: &'a Core, child: &'a Child) -> Self {
-        let (has_unsynced, polls_are_failing) = Default::default();
         Self {
             core,
             child,
-            has_unsynced,
-            polls_are_failing,
+            has_unsynced: Cell::default(),
             room: Semaphore::new(MOST_SENDING_BYTES),
         }
     }
@@ -73,15 +71,16 @@ impl<'a> Channel<'a> {
 
     /// `None` if the child cannot tell just now.
     pub async fn poll(&self, ticket: &Ticket) -> Option<Progress> {
-        let progress = self.child.api.as_ref()?.poller.progress(ticket).await;
-        if !self.polls_are_failing.replace(progress.is_err())
-            && let Err(failure) = &progress
+        let api = self.child.api.as_ref()?;
+        let progress = api.poller.progress(ticket).await;
+        let error = progress
+            .as_ref()
+            .err()
+            .map(|failure| format!("its job {} cannot be polled: {failure}", ticket.id));
+        if let (None, Some(error)) =
+            (std::mem::replace(&mut *lock(&api.poll_error), error.clone()), error)
         {
-            tracing::warn!(
-                event = "poll_failed",
-                "its job {} cannot be polled, and will be asked for again: {failure}",
-                ticket.id
-            );
+            tracing::warn!(event = "poll_failed", "{error}");
         }
         progress.ok()
     }

@@ -26,7 +26,8 @@ use super::children::Child;
 use super::error::Result;
 use super::parcels::{Parcel, ParcelId};
 use super::payloads::MOST_BLOCK_LINES;
-use crate::protocol::index::{OnSync, SYNC_RECORD};
+use super::store::lock;
+use crate::protocol::index::SYNC_RECORD;
 use crate::sql::Sql;
 
 /// Where jobs can share requests, this many shipments are out at once and the rest gather behind.
@@ -91,7 +92,7 @@ impl Courier<'_> {
                 self.window.add(parcel);
             }
             let any_sync = "SELECT 1 FROM parcels WHERE block IS NULL AND child = ? UNION ALL SELECT 1 FROM syncs";
-            Ok(child.habits.on_sync == OnSync::Forward && db.finds(any_sync, [child.id])?)
+            Ok(child.habits.is_a_hub() && db.finds(any_sync, [child.id])?)
         })?;
         // A hub may be sitting on what it has accepted, and our sync is queued behind just that.
         if is_sync_waiting && !self.shipments.is_empty() && has_unsynced.take() {
@@ -154,6 +155,8 @@ impl Courier<'_> {
             !is_affected
         });
         parcels.iter().for_each(|&parcel| self.window.cancelled(parcel));
+        // It may have been about a job that is no longer polled.
+        self.channel.child.api.iter().for_each(|api| *lock(&api.poll_error) = None);
     }
 
     fn poll(&self, parcels: &[ParcelId], asker: &Asker) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::hub::error::{HubError, Result};
 use crate::hub::parcels::{Parcel, ParcelId};
-use crate::hub::placements::NOT_ARRIVED;
+use crate::hub::placements;
 use crate::hub::plan::Plan;
 use crate::hub::rejects::{Rejection, Stage};
 use crate::hub::store::Change;
@@ -96,11 +96,16 @@ fn settle(
         records => records?,
     };
     let lines: Vec<_> = records.iter().flat_map(|records| records.iter()).collect();
-    let (jobs, field) = (parcel.remove(change)?, &plan.reference_field);
+    let (waiters, field) = (parcel.remove(change)?, &plan.reference_field);
     let mut has_arrived = vec![true; parcel.entries.len()];
     for (place, Undone { status, error }) in undone {
         place.inspect(|&place| has_arrived[place] = false);
         let entry = place.map(|place| &parcel.entries[place]);
+        let jobs: Vec<_> = waiters
+            .iter()
+            .filter(|waiter| entry.is_none_or(|entry| waiter.is_concerned_by(entry)))
+            .map(|waiter| waiter.job)
+            .collect();
         let reference = entry.and_then(|entry| entry.reference(&lines, field));
         let line = entry.filter(|_| reference.is_some()).map(|entry| entry.text(&lines, field));
         let (sequence, reference, line) =
@@ -109,15 +114,15 @@ fn settle(
             stage: Stage::Deliver,
             child: Some(parcel.child),
             status: *status,
+            is_result: parcel.result_turn.is_some(),
             sequence,
             reference,
             error,
             line,
         }
         .record(change, &jobs)?;
-        if parcel.result_turn.is_some() {
-            let send_again = "UPDATE placements SET digest = ? WHERE reference = ? AND latest = ? AND digest IS NOT NULL";
-            change.run(send_again, (NOT_ARRIVED, reference, sequence))?;
+        if let Some(reference) = reference.filter(|_| parcel.result_turn.is_some()) {
+            placements::note_not_arrived(change, reference, sequence)?;
         }
     }
     for (entry, _) in parcel
@@ -126,11 +131,9 @@ fn settle(
         .zip(has_arrived)
         .filter(|(entry, has_arrived)| *has_arrived && entry.action == Action::Delete)
     {
-        let row = (entry.reference(&lines, field), parcel.child, entry.sequence);
-        change.run(
-            "DELETE FROM leftovers WHERE reference = ? AND child = ? AND sequence <= ?",
-            row,
-        )?;
+        if let Some(reference) = entry.reference(&lines, field) {
+            placements::clear_leftover(change, &reference, parcel.child, entry.sequence)?;
+        }
     }
     Ok(())
 }

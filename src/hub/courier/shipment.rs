@@ -154,7 +154,7 @@ impl<'a> Shipment<'a> {
         let _room = self.channel.room_for(store.insist(async || self.size_of(group)).await).await;
         let (mut sent, text) = store.insist(async || self.load(group)).await;
         // A restart cuts the first group as before, so the child can tell that it has seen it.
-        let name = format!("{}.{nth}", self.parcels[0].id.0);
+        let name = format!("{:016x}.{nth}", self.parcels[0].nonce);
         sent.parts = self.channel.send(&name, &self.parcels, Records::from_lines(text)).await;
         sent
     }

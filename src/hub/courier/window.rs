@@ -106,7 +106,7 @@ impl Window {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hub::parcels::Entry;
+    use crate::hub::parcels::{Entry, Role};
     use crate::records::Action;
 
     /// A parcel for each list of references, numbered from 1. An empty list is a sync.
@@ -118,7 +118,7 @@ mod tests {
                 sequence: 0,
                 line: 0,
                 action: Action::Add,
-                is_withdrawal: false,
+                role: Role::Plain,
             };
             let block = (!references.is_empty()).then(Default::default);
             window.add(Parcel {

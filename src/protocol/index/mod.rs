@@ -30,6 +30,12 @@ pub struct Habits {
     pub on_sync: OnSync,
 }
 
+impl Habits {
+    pub fn is_a_hub(self) -> bool {
+        self.on_sync == OnSync::Forward
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum OnSync {
     #[default]
@@ -72,7 +78,15 @@ pub struct Receipt {
 impl Receipt {
     /// An empty reply says that all is done.
     pub fn in_reply(reply: &Reply) -> Self {
-        serde_json::from_slice(&reply.text).unwrap_or_default()
+        let refusing_all = |error: serde_json::Error| Self {
+            refused: (0..reply.records).map(|place| (place, error.to_string())).collect(),
+            ..Self::default()
+        };
+        if reply.text.is_empty() {
+            Self::default()
+        } else {
+            serde_json::from_slice(&reply.text).unwrap_or_else(refusing_all)
+        }
     }
 
     pub(super) fn answer(&self, records: usize) -> Result<Answer, Wrong> {
@@ -82,7 +96,7 @@ impl Receipt {
 }
 
 /// A job at a child.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
     /// What the child calls it.
     pub id: String,

@@ -7,7 +7,7 @@ use chunkrelay_actors::{Failure, FailureKind};
 use reqwest::{Method, Request, StatusCode};
 use serde::Deserialize;
 
-use super::{Blame, Index, OnSync, Progress, Ticket};
+use super::{Blame, Index, Progress, Ticket};
 use crate::protocol::client::{Client, Clients, read_body};
 use crate::protocol::{Address, JobStatus, Protocol};
 
@@ -66,8 +66,9 @@ impl Poller {
         let mut progress =
             self.index.progress(ticket, &body).map_err(|why| unreadable(server, &why))?;
         progress.error = server.1.quote(&progress.error);
-        let is_hub = self.index.habits().on_sync == OnSync::Forward;
-        if is_hub && matches!(progress.status, JobStatus::Failed | JobStatus::Mixed) {
+        if self.index.habits().is_a_hub()
+            && matches!(progress.status, JobStatus::Failed | JobStatus::Mixed)
+        {
             progress.blame = rejects_at_hub(server, ticket, &body).await?;
         }
         Ok(progress)

@@ -218,14 +218,18 @@ fn skip_line(text: &mut impl BufRead) -> io::Result<bool> {
 /// By its first bytes and not its name, so that a pipe can be compressed too.
 fn decompressed(source: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     let mut source = BufReader::with_capacity(BLOCK_BYTES / 4, source);
-    Ok(match source.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(Unpacked(flate2::bufread::MultiGzDecoder::new(source))),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            Box::new(Unpacked(zstd::Decoder::with_buffer(source)?))
+    let start = source.fill_buf()?;
+    Ok(match (Compression::of_start(start), start) {
+        (Some(Compression::Gzip), _) => {
+            Box::new(Unpacked(flate2::bufread::MultiGzDecoder::new(source)))
         }
-        [0xfd, b'7', b'z', b'X', b'Z', ..]
-        | [b'B', b'Z', b'h', _, 0x31, 0x41, ..]
-        | [b'P', b'K', 3, 4, ..] => {
+        (Some(Compression::Zstd), _) => Box::new(Unpacked(zstd::Decoder::with_buffer(source)?)),
+        (
+            None,
+            [0xfd, b'7', b'z', b'X', b'Z', ..]
+            | [b'B', b'Z', b'h', _, 0x31, 0x41, ..]
+            | [b'P', b'K', 3, 4, ..],
+        ) => {
             return Err(needs_a_flag(
                 "it is xz, bzip2, zip or a workbook; only gzip and zstd are unpacked".into(),
             ));

@@ -10,9 +10,6 @@ use crate::support::{
 };
 
 const MUSIC: &str = r#"
-[consolidate.types.artist]
-[consolidate.types.genre]
-
 [consolidate.types.track]
 transform = ".seconds = (.ms / 1000 | floor)"
 links = { album = "album_id", genre = "genre_id" }
@@ -265,8 +262,8 @@ fn a_job_waits_for_its_effects_which_cancel_does_not_drop_and_one_that_failed_is
         "{}[consolidate]\ncommit.after = 0\naggregate.after = 0\n{MUSIC}",
         child("east", &url)
     ));
-    let [first, _unchanged] = [(); 2].map(|()| {
-        let id = hub.push([album("a1", "r"), album("a2", "r")]);
+    let [first, unchanged] = [2, 1].map(|count| {
+        let id = hub.push([album("a1", "r"), album("a2", "r")].into_iter().take(count));
         hub.wait_for(&id, "to_be_sent to_be_sent");
         id
     });
@@ -277,6 +274,7 @@ fn a_job_waits_for_its_effects_which_cancel_does_not_drop_and_one_that_failed_is
         (own.get() && request.body.contains("a2")).then(|| Answer::new(400, "no"))
     });
     assert_rejects(&hub.ends(&first, "failed")["children"][0], &[("a2", "no")]);
+    hub.ends(&unchanged, "finished");
     refuses.set(false);
     child.shelf.take_log();
     hub.settle([album("a1", "r"), album("a2", "r")], "finished");
@@ -305,6 +303,99 @@ fn changed_rules_rebuild_what_they_affect_and_rebuild_can_be_asked_for() {
     hub.run("rebuild track").exits(2).says("those are album");
     hub.folder.write("hub.toml", child.table("east"));
     hub.refuses_to_start(2).says("are stored, and it has no rules");
+}
+
+#[test]
+fn a_filter_that_never_ends_or_recurses_too_deeply_costs_only_its_document() {
+    let rules = "[consolidate.types.item]\nforward = ['east']\naggregate = 'def deep: if . <= 0 then 0 else 1 + (. - 1 | deep) end; \
+                 {deep: (.deep // 0 | deep), long: (try (.long // 0 | until(. == 0; . - 1)) catch 1)}'";
+    let (hub, child) = hub_and_child(rules);
+    let item = |id: &str, field: &str, size: i64| json!({"id": id, "type": "item", field: size});
+    let job = hub.settle(
+        [item("a", "deep", 10_000_000), item("b", "deep", 100), item("c", "long", -1)],
+        "failed",
+    );
+    assert_rejects(&job, &[("a", "recurses too deeply"), ("c", "does not end")]);
+    assert_eq!(arrivals(&child), "+b");
+    assert!(hub.run("inspect a").exits(0).stdout.contains("recurses too deeply"));
+}
+
+#[test]
+fn faulty_new_rules_take_nothing_from_the_children_and_a_rejected_add_outlives_a_rejected_update() {
+    let (mut hub, child) = hub_and_child(MUSIC);
+    hub.settle([album("a1", "r"), track("t1", "a1")], "finished");
+    child.shelf.take_log();
+    for (right, wrong) in
+        [(".ms / 1000", ".name / 1000"), ("{id, title,", "{id, title: (.title + 1),")]
+    {
+        hub.restart_with(&(child.table("east") + &MUSIC.replace(right, wrong)));
+        hub.sync();
+        assert_eq!(arrivals(&child), "");
+    }
+    hub.restart_with(&(child.table("east") + &MUSIC.replace(".ms / 1000", ".name / 1000")));
+    let jobs = [track("t2", "a1"), update("t2", "name", "two")]
+        .map(|operation| reference_of(&hub.settle([operation], "failed")));
+    hub.restart_with(&(child.table("east") + MUSIC));
+    jobs.iter().for_each(|id| assert_eq!(hub.act(id, "retry")["resent"], 1));
+    hub.sync();
+    assert_eq!(child.shelf.documents()["a1"]["tracks"], json!(["t1", "two"]));
+}
+
+#[test]
+fn a_failed_withdrawal_survives_cancel_and_is_repeated_by_rebuild() {
+    let status = Dial::new(200);
+    let own = status.clone();
+    let child = MapChild::refusing(move |request| {
+        (own.get() != 200 && request.body.contains("delete")).then(|| Answer::new(own.get(), "no"))
+    });
+    let hub = HubProcess::start(&(child.table("east") + MUSIC));
+    hub.settle(["a0", "a1", "a2"].map(|id| album(id, "r")), "finished");
+    status.set(422);
+    let [retried, _] = ["a1", "a2"].map(|id| reference_of(&hub.settle([delete(id)], "failed")));
+    status.set(503);
+    hub.act(&retried, "retry");
+    assert_eq!(hub.act(&retried, "cancel")["status"], "to_be_sent");
+    status.set(200);
+    hub.run("rebuild --sync").exits(0);
+    assert_eq!(child.shelf.references(), ["a0"]);
+}
+
+#[test]
+fn aggregates_move_when_their_routing_changes() {
+    let [east, west] = [MapChild::new(), MapChild::new()];
+    let settings = |distribute: &str, [first, second]: [&str; 2]| {
+        let rules = "[consolidate.types.album]\nforward = ['east', 'west']";
+        format!(
+            "[distribute]\n{distribute}\n{}{first}\n{}{second}\n{rules}",
+            east.table("east"),
+            west.table("west")
+        )
+    };
+    let (by_artist, takes) =
+        ("mode = 'value'\nfields = ['artist_id']", ["values = ['r']", "default = true"]);
+    let mut hub = HubProcess::start(&settings(by_artist, takes));
+    hub.settle([album("a1", "r")], "finished");
+    for (settings, expected) in
+        [(settings(by_artist, [takes[1], takes[0]]), [0, 1]), (settings("", ["", ""]), [1, 1])]
+    {
+        hub.restart_with(&settings);
+        hub.sync();
+        assert_eq!([&east, &west].map(|child| child.shelf.references().len()), expected);
+    }
+}
+
+#[test]
+fn jobs_that_change_one_busy_neighbour_all_wait_for_one_round_of_aggregates() {
+    let (hub, child) = hub_and_child(&(PATIENT.to_owned() + MUSIC));
+    hub.settle(
+        (0..2500).map(|id| album(&id.to_string(), "r")).chain([artist("r", "0")]),
+        "finished",
+    );
+    child.shelf.take_log();
+    let jobs = ["1", "2", "3"].map(|name| hub.push([update("r", "name", name)]));
+    hub.accept("/v1/sync", "");
+    assert_eq!(hub.ends(&jobs[0], "finished")["children"][0]["documents"], 2500);
+    assert!(child.shelf.take_log().iter().map(|album| &album["artist"]).eq(["3"; 2500]));
 }
 
 #[test]

@@ -87,6 +87,67 @@ fn a_delivery_fails_over_between_the_ways_in_to_a_child_and_is_never_copied() {
     assert_eq!(slow.mock.seen().iter().filter(|request| request.body.contains("slow")).count(), 1);
 }
 
+#[test]
+fn corrected_documents_do_not_wait_for_ever_behind_their_refused_versions() {
+    for status in [400, 413] {
+        let child = MapChild::refusing(move |request| {
+            request.body.contains("bad").then(|| Answer::new(status, "no"))
+        });
+        let hub = HubProcess::start(&child.table("a"));
+        let jobs = ["good", "bad", "mended"]
+            .map(|state| hub.push((0..20).map(|id| json!({"id": id, "state": state}))));
+        hub.ends(&jobs[2], "finished");
+        assert_eq!(hub.ends(&jobs[1], "failed")["rejected"], 20);
+    }
+}
+
+#[test]
+fn a_job_that_only_tested_the_child_ends_before_a_later_operation_goes() {
+    let (shelf, tests_end, tests) =
+        (crate::support::Shelf::default(), Dial::new(false), std::sync::Mutex::new(Vec::new()));
+    let (own, may_end) = (shelf.clone(), tests_end.clone());
+    let mock = Mock::new(move |request| match request.headers.get("idempotency-key") {
+        _ if request.body.contains("bad") => Answer::new(400, "no"),
+        Some(key) if key.contains("check") => {
+            tests.lock().unwrap().push(request.body.clone());
+            Answer::new(202, "").header("location", "/job")
+        }
+        None if !may_end.get() => Answer::new(200, r#"{"status": "processing"}"#),
+        _ => {
+            let late = if may_end.get() {
+                tests.lock().unwrap().drain(..).collect()
+            } else {
+                String::new()
+            };
+            own.apply(&(request.body.clone() + &late));
+            Answer::new(200, r#"{"status": "finished"}"#)
+        }
+    });
+    let hub = HubProcess::start(&child("a", &mock.url));
+    hub.settle(numbered([1]), "finished");
+    hub.settle([json!({"id": "bad"})], "failed");
+    let (requests, id) = (mock.requests_seen(), hub.push([delete(1)]));
+    wait_until("the tests' jobs are polled", || mock.requests_seen() > requests + 3);
+    assert_eq!(hub.statuses(&id), "to_be_sent to_be_sent");
+    tests_end.set(true);
+    hub.ends(&id, "finished");
+    assert!(shelf.references().is_empty());
+}
+
+#[test]
+fn a_request_that_is_cancelled_in_flight_is_not_overtaken() {
+    let child = MapChild::refusing(|request| {
+        sleep_ms(if request.nth == 0 { 400 } else { 0 });
+        None
+    });
+    let hub = HubProcess::start(&(child.table("a") + "concurrency = 4"));
+    let id = hub.push(numbered([1]));
+    wait_until("it is on its way", || child.mock.requests_seen() > 0);
+    hub.act(&id, "cancel");
+    hub.settle([delete(1)], "finished");
+    assert_eq!(child.shelf.take_log(), [json!({"id": 1}), delete(1)]);
+}
+
 fn bytes_in(folder: &std::path::Path) -> u64 {
     let size = |entry: std::fs::DirEntry| {
         entry

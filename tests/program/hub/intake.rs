@@ -151,7 +151,7 @@ fn errors_are_json_and_the_api_describes_itself() {
 fn the_token_is_demanded_and_goes_only_to_children_of_the_worker_protocol() {
     let (native, engine, keyed) = (MapChild::new(), MapChild::new(), MapChild::new());
     let hub = HubProcess::start(&format!(
-        "[hub]\ntoken = 'hub-secret'\n{}{}kind = 'opensearch'\nindex = 'i'\n{}token = 'own-secret'",
+        "[hub]\ntoken = 'hub-secret'\n{}{}kind = 'opensearch'\nindex = 'i'\n{}headers = ['X-Key: own-secret']",
         native.table("native"),
         engine.table("engine"),
         keyed.table("keyed")
@@ -169,7 +169,7 @@ fn the_token_is_demanded_and_goes_only_to_children_of_the_worker_protocol() {
         wait_until("the child is called", || !child.mock.seen().is_empty());
         child.mock.seen()[0].headers.get("authorization").cloned().unwrap_or_default()
     });
-    assert_eq!(sent, ["Bearer hub-secret", "", "Bearer own-secret"]);
+    assert_eq!(sent, ["Bearer hub-secret", "", ""]);
     hub.run("status").exits(2).says("token");
     hub.run("status -c hub.toml").exits(0);
 }

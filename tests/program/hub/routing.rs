@@ -113,6 +113,21 @@ fn documents_with_equal_fields_stay_together_and_an_update_cannot_part_them() {
     assert_eq!(places(&children, 21)[20], before[other]);
 }
 
+#[test]
+fn a_nested_reference_stays_nested_and_replacing_a_routing_fields_parent_is_a_move() {
+    let seen = [(); 2].map(|()| crate::support::Mock::echo());
+    let tables = by_country(&seen[0].url, &seen[1].url, "default = true")
+        .replace("'country'", "'home.country'");
+    let hub = HubProcess::start(&format!("[hub]\nreference = 'key.n'\n{tables}"));
+    let living = |country| json!({"key": {"n": 1}, "home": {"country": country}});
+    let job = hub.settle(
+        [living("de"), json!({"key": {"n": 1}, "_op": "update", "home": null}), living("fr")],
+        "failed",
+    );
+    assert_rejects(&job, &[("1", "another child")]);
+    assert_eq!(seen[0].seen()[1].body, "{\"key\":{\"n\":1},\"_op\":\"delete\"}\n");
+}
+
 fn by_country(east: &str, west: &str, west_takes: &str) -> String {
     format!(
         "[distribute]\nmode = 'value'\nfields = ['country']\n{}values = ['de', 49]\n{}{west_takes}",

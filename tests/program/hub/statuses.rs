@@ -55,6 +55,7 @@ fn a_job_follows_its_children_through_a_restart_and_is_not_sent_again() {
     a.status.set("unreachable");
     hub.process.wait_for_log("cannot be polled");
     hub.wait_for(&id, "queued queued finished");
+    assert!(hub.job(&id)["children"][0]["error"].as_str().unwrap().contains("HTTP 502"));
     a.status.set("finished");
     hub.wait_for(&id, "finished finished finished");
     assert_eq!((a.requests("POST").len(), b.requests("POST").len()), (1, 1));
@@ -89,6 +90,39 @@ fn a_job_that_a_child_fails_later_or_forgets_is_never_finished_and_waits_for_ret
         assert_eq!((again.body.as_str(), good.mock.seen().len()), ("{\"id\":1}\n", 2));
         assert_ne!(first.headers["idempotency-key"], again.headers["idempotency-key"]);
     }
+}
+
+#[test]
+fn an_add_is_retried_with_its_failed_update_and_stays_a_reject_after_one_that_arrived() {
+    let child = JobChild::new("failed");
+    let hub = hub_of("", &[&child.mock.url]);
+    let update = |id| json!({"id": id, "_op": "update"});
+    let id = reference_of(&hub.settle([json!({"id": 1}), update(1), json!({"id": 2})], "failed"));
+    child.status.set("finished");
+    hub.settle([update(2)], "finished");
+    assert_eq!(hub.act(&id, "retry")["skipped"], json!(["2"]));
+    assert_rejects(&hub.ends(&id, "failed")["children"][0], &[("2", "out of ink")]);
+    let resent: String =
+        child.requests("POST")[3..].iter().map(|request| request.body.as_str()).collect();
+    assert_eq!(resent, crate::support::lines([json!({"id": 1}), update(1)]));
+}
+
+#[test]
+fn a_reference_is_not_forgotten_while_a_child_may_still_have_it() {
+    let child = JobChild::new("finished");
+    let hub = hub_of("[hub]\nhistory = '300ms'", &[&child.mock.url]);
+    let is_trimmed = |id: &str| hub.call(&format!("GET /v1/jobs/{id}"), "").status == 404;
+    let added = hub.push(numbered([1]));
+    wait_until("it has ended", || is_trimmed(&added));
+    child.status.set("processing");
+    let deleted = hub.push([delete(1)]);
+    hub.wait_for(&deleted, "processing processing");
+    hub.act(&deleted, "cancel");
+    sleep_ms(1200);
+    child.status.set("finished");
+    let again = hub.push([json!({"id": 1}), delete(1)]);
+    wait_until("it has ended", || is_trimmed(&again));
+    assert_eq!(child.requests("POST").len(), 4);
 }
 
 #[test]
