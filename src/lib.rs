@@ -25,6 +25,7 @@ mod files;
 mod hub;
 mod jq;
 mod machine;
+mod metrics;
 mod protocol;
 mod records;
 mod relay;
@@ -33,12 +34,15 @@ mod serving;
 mod settings;
 mod sql;
 mod toml;
+mod tracking;
 mod units;
 mod variables;
 mod worker;
 
 pub use bytes::Bytes;
-pub use chunkrelay_actors::{PoolError, ServerNumber, ServerState, ServerStatus, Status};
+pub use chunkrelay_actors::{
+    Histogram, PoolError, ServerNumber, ServerState, ServerStatus, Status,
+};
 pub use consolidate::{Inspection, Link};
 pub use hub::{
     ChildOverview, Delivery, Hub, HubError, HubSettings, Job, JobFilter, JobKind, JobPage, JobView,

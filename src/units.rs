@@ -18,6 +18,14 @@ pub fn size(text: &str) -> Result<u64, String> {
     size.map(|size| size.as_u64()).map_err(|_| "write a size as in 96MiB or 2GB".into())
 }
 
+/// Between two moments in RFC 3339.
+pub fn time_between(earlier: &str, later: &str) -> Option<Duration> {
+    humantime::parse_rfc3339(later)
+        .ok()?
+        .duration_since(humantime::parse_rfc3339(earlier).ok()?)
+        .ok()
+}
+
 /// A time in a settings file.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -45,7 +53,7 @@ impl TryFrom<String> for Size {
 }
 
 /// A moment as it is stored: microseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {

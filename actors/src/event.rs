@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tracing::{debug, info, warn};
 
-use crate::{Failure, FailureKind, ServerNumber, ServerState};
+use crate::schedule::{AttemptId, LaneId};
+use crate::{Departure, Failure, FailureKind, ServerNumber, ServerState};
 
 /// A chunk as the log names it. Halves keep the number of the chunk that they came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,12 +42,21 @@ pub(crate) enum Event {
     },
     AttemptStarted {
         server: ServerNumber,
+        attempt: AttemptId,
+        records: usize,
     },
     AttemptEnded {
         server: ServerNumber,
+        attempt: AttemptId,
+    },
+    ChunkSent {
+        lane: LaneId,
+        departure: Departure,
     },
     AttemptFailed {
         server: ServerNumber,
+        records: usize,
+        took: Duration,
         failure: Failure,
     },
     ChunkCut,
@@ -150,6 +160,7 @@ impl Event {
             Self::AttemptStarted { .. }
             | Self::AttemptEnded { .. }
             | Self::AttemptFailed { .. }
+            | Self::ChunkSent { .. }
             | Self::ChunkCut
             | Self::ChunkFinished { .. }
             | Self::CopyWon { .. } => {}

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::schedule::{Input, LaneId};
 use crate::supervisor::Notice;
-use crate::{Part, Pool, PoolError, Records};
+use crate::{Part, Pool, PoolError, Records, ServerNumber};
 
 /// How a lane names and numbers its records.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,46 @@ pub struct LaneOptions {
     pub tag: Option<Arc<str>>,
     /// For records that change what a server holds, and so must not be undone by older ones.
     pub outdates: Option<Outdates>,
+    /// Is told of each request that holds the lane's records.
+    pub observer: Option<Observer>,
+}
+
+/// Some of a lane's records, leaving for a server.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Departure {
+    /// The index in the lane of the first.
+    pub first: u64,
+    /// How many there are.
+    pub records: usize,
+    /// Where they go.
+    pub server: ServerNumber,
+    /// Why they go again, unless this is the first time.
+    pub cause: Option<String>,
+}
+
+impl fmt::Display for Departure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "server {}", self.server)?;
+        self.cause.as_ref().map_or(Ok(()), |cause| write!(formatter, ", {cause}"))
+    }
+}
+
+/// Hears of a lane's departures, before their results come out.
+#[derive(Clone)]
+pub struct Observer(pub(crate) Arc<dyn Fn(&Departure) + Send + Sync>);
+
+impl Observer {
+    /// `hear` runs on the pool's thread, and must not block.
+    pub fn new(hear: impl Fn(&Departure) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(hear))
+    }
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Observer")
+    }
 }
 
 /// Tells which earlier records a lane's own make stale. The pool tests servers with records that it

@@ -7,6 +7,7 @@
 mod config;
 mod endpoint;
 mod event;
+mod histogram;
 mod lane;
 mod outcome;
 mod pool;
@@ -14,12 +15,15 @@ mod records;
 mod schedule;
 mod status;
 mod supervisor;
+mod timeline;
 mod worker;
 
 pub use config::PoolConfig;
 pub use endpoint::{Endpoint, PING_TIMEOUT, Request, ServerNumber};
-pub use lane::{Feed, LaneOptions, Outdates, Results};
+pub use histogram::Histogram;
+pub use lane::{Departure, Feed, LaneOptions, Observer, Outdates, Results};
 pub use outcome::{Failure, FailureKind, Part, PoolError, Rejection, Reply};
 pub use pool::Pool;
 pub use records::Records;
 pub use status::{ServerState, ServerStatus, Status};
+pub use timeline::{Move, Span, Timeline};

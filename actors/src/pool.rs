@@ -4,13 +4,16 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use actix::{Actor, Addr, System};
 
 use crate::schedule::{Input, LaneId};
-use crate::supervisor::{Notice, Supervisor};
+use crate::supervisor::{Board, Notice, Supervisor};
+use crate::timeline::Recorder;
 use crate::{
-    Endpoint, Feed, LaneOptions, Part, PoolConfig, PoolError, Records, Results, Status, lane,
+    Endpoint, Feed, LaneOptions, Part, PoolConfig, PoolError, Records, Results, Status, Timeline,
+    lane,
 };
 
 /// A running pool of numbered servers.
@@ -22,7 +25,7 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     supervisor: Addr<Supervisor>,
     thread: Mutex<Option<JoinHandle<()>>>,
-    status: Arc<Mutex<Status>>,
+    board: Arc<Mutex<Board>>,
     lanes_opened: AtomicU64,
     window_bytes: usize,
 }
@@ -38,9 +41,10 @@ impl Pool {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a pool needs a server"));
         }
         let names = endpoints.iter().map(|endpoint| endpoint.name());
-        let status = Arc::new(Mutex::new(Status::new(names)));
+        let (status, recorder) = (Status::new(names), Recorder::new(endpoints.len()));
+        let board = Arc::new(Mutex::new(Board { status, recorder, started: Instant::now() }));
         let window_bytes = config.window_bytes();
-        let supervisor = Supervisor::new(endpoints, config, status.clone());
+        let supervisor = Supervisor::new(endpoints, config, board.clone());
         let (started, address) = mpsc::channel();
         let span = tracing::Span::current();
         let thread = thread::Builder::new().name("chunkrelay-pool".into()).spawn(move || {
@@ -54,7 +58,7 @@ impl Pool {
         Ok(Self(Arc::new(Shared {
             supervisor: address.recv().map_err(io::Error::other)?,
             thread: Mutex::new(Some(thread)),
-            status,
+            board,
             lanes_opened: AtomicU64::new(0),
             window_bytes,
         })))
@@ -89,7 +93,13 @@ impl Pool {
 
     /// What the pool has done so far.
     pub fn status(&self) -> Status {
-        self.0.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.board.lock().unwrap_or_else(PoisonError::into_inner).status.clone()
+    }
+
+    /// What each server has been doing lately.
+    pub fn timeline(&self) -> Timeline {
+        let board = self.0.board.lock().unwrap_or_else(PoisonError::into_inner);
+        board.recorder.timeline(board.started.elapsed())
     }
 
     /// Cuts no more chunks. Each lane ends once the chunks already cut from it have settled.

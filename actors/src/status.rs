@@ -1,9 +1,7 @@
 //! Running totals, folded from the schedule's events.
 
-use std::time::Duration;
-
 use crate::event::Event;
-use crate::{FailureKind, ServerNumber};
+use crate::{FailureKind, Histogram, ServerNumber};
 
 /// Whether a server gets work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +55,8 @@ pub struct ServerStatus {
     pub records_in: u64,
     /// The records in its answers to them.
     pub records_out: u64,
-    /// The times of those chunks, added up.
-    pub busy: Duration,
+    /// The times of those chunks.
+    pub times: Histogram,
     /// Requests that failed.
     pub failures: u64,
     /// Chunks that left it for another server, having failed or been overtaken by a copy.
@@ -91,7 +89,7 @@ impl Status {
             chunks: 0,
             records_in: 0,
             records_out: 0,
-            busy: Duration::ZERO,
+            times: Histogram::default(),
             failures: 0,
             failovers: 0,
             last_error: None,
@@ -115,9 +113,9 @@ impl Status {
                     status.last_error = Some(reason);
                 }
             }
-            Event::AttemptStarted { server } => self.server(server).in_flight += 1,
-            Event::AttemptEnded { server } => self.server(server).in_flight -= 1,
-            Event::AttemptFailed { server, failure } => {
+            Event::AttemptStarted { server, .. } => self.server(server).in_flight += 1,
+            Event::AttemptEnded { server, .. } => self.server(server).in_flight -= 1,
+            Event::AttemptFailed { server, failure, .. } => {
                 let status = self.server(server);
                 status.failures += 1;
                 status.is_failing = true;
@@ -130,17 +128,23 @@ impl Status {
                 status.is_failing = false;
                 status.records_in += records_in as u64;
                 status.records_out += records_out as u64;
-                status.busy += took;
+                status.times.record(took);
             }
             Event::ChunkResent { server, next, failure, .. } => {
                 let is_failover = server != next && failure.kind != FailureKind::BadData;
                 self.server(server).failovers += u64::from(is_failover);
             }
+            // The failures were the record's.
+            Event::RecordRejected { .. } => {
+                let working =
+                    self.servers.iter_mut().filter(|server| server.state == ServerState::Up);
+                working.for_each(|server| server.is_failing = false);
+            }
             Event::ChunkCopied { .. } => self.copies += 1,
             Event::CopyWon { overtaken } => self.server(overtaken).failovers += 1,
             Event::SizeLimited { .. }
+            | Event::ChunkSent { .. }
             | Event::ChunkHalved { .. }
-            | Event::RecordRejected { .. }
             | Event::NothingSucceeded { .. }
             | Event::OutageBegan { .. }
             | Event::OutageEnded { .. } => {}

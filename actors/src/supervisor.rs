@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::event::Event;
 use crate::lane::Delivery;
 use crate::schedule::{Command, Input, LaneId, Moment, Schedule};
+use crate::timeline::Recorder;
 use crate::worker::Worker;
-use crate::{Endpoint, LaneOptions, Part, PoolConfig, ServerNumber, Status};
+use crate::{Endpoint, LaneOptions, Observer, Part, PoolConfig, ServerNumber, Status};
 
 /// Waking a lane's reader costs more than a small chunk does, so parts are handed over in batches.
 const BATCH_BYTES: usize = 256 << 10;
@@ -32,11 +34,19 @@ pub(crate) struct Supervisor {
     endpoints: Vec<Arc<dyn Endpoint>>,
     workers: Vec<Addr<Worker>>,
     outboxes: HashMap<LaneId, Outbox>,
-    status: Arc<Mutex<Status>>,
+    board: Arc<Mutex<Board>>,
+}
+
+/// What the events have added up to, for any thread to read.
+pub(crate) struct Board {
+    pub status: Status,
+    pub recorder: Recorder,
+    pub started: Instant,
 }
 
 struct Outbox {
     reader: UnboundedSender<Delivery>,
+    observer: Option<Observer>,
     parts: Vec<Part>,
     bytes: usize,
 }
@@ -55,16 +65,17 @@ impl Supervisor {
     pub fn new(
         endpoints: Vec<Arc<dyn Endpoint>>,
         config: PoolConfig,
-        status: Arc<Mutex<Status>>,
+        board: Arc<Mutex<Board>>,
     ) -> Self {
+        let started = board.lock().unwrap_or_else(PoisonError::into_inner).started;
         Self {
             schedule: Schedule::new(endpoints.len(), config),
-            started: Instant::now(),
+            started,
             alarm: None,
             endpoints,
             workers: Vec::new(),
             outboxes: HashMap::new(),
-            status,
+            board,
         }
     }
 
@@ -75,7 +86,7 @@ impl Supervisor {
     fn step(&mut self, input: Input, context: &mut Context<Self>) {
         let now = self.started.elapsed();
         for command in self.schedule.handle(now, input) {
-            self.carry_out(command, context);
+            self.carry_out(command, now, context);
         }
         if let Some(deadline) = self.schedule.deadline()
             && self.alarm.is_none_or(|(set_for, _)| deadline < set_for)
@@ -90,7 +101,7 @@ impl Supervisor {
         }
     }
 
-    fn carry_out(&mut self, command: Command, context: &mut Context<Self>) {
+    fn carry_out(&mut self, command: Command, now: Moment, context: &mut Context<Self>) {
         match command {
             Command::Tell { server, order } => self.workers[server.index()].do_send(order),
             Command::Deliver { lane, part } => self.deliver(lane, part, context),
@@ -102,7 +113,15 @@ impl Supervisor {
             }
             Command::Report(event) => {
                 event.log();
-                self.status.lock().unwrap_or_else(PoisonError::into_inner).apply(event);
+                if let Event::ChunkSent { lane, departure } = &event {
+                    self.outboxes
+                        .get(lane)
+                        .and_then(|outbox| outbox.observer.as_ref())
+                        .inspect(|observer| observer.0(departure));
+                }
+                let mut board = self.board.lock().unwrap_or_else(PoisonError::into_inner);
+                board.recorder.apply(now, &event);
+                board.status.apply(event);
             }
         }
     }
@@ -151,7 +170,15 @@ impl Handler<Notice> for Supervisor {
     fn handle(&mut self, notice: Notice, context: &mut Context<Self>) {
         match notice {
             Notice::LaneOpened { lane, options, reader } => {
-                self.outboxes.insert(lane, Outbox { reader, parts: Vec::new(), bytes: 0 });
+                self.outboxes.insert(
+                    lane,
+                    Outbox {
+                        reader,
+                        observer: options.observer.clone(),
+                        parts: Vec::new(),
+                        bytes: 0,
+                    },
+                );
                 self.step(Input::LaneOpened { lane, options }, context);
             }
             Notice::Happened(input) => self.step(input, context),

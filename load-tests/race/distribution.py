@@ -5,15 +5,13 @@ The cases are hash, random-ids, growth, opensearch and clients. PEERS_PYTHON nam
 Python, and SERVICES the folder that .ci/services has filled. `clients` needs strace.
 """
 
-import contextlib
-import os
 import random
 import signal
 import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,20 +62,11 @@ def growth(product: str) -> None:
     print(f"   {large.seconds / 10 / small.seconds:.2f} of the time per document at 1 million")
 
 
-@contextlib.contextmanager
-def opensearch_node() -> Iterator[str]:
-    installed, port = Path(os.environ["SERVICES"], "opensearch").resolve(), 19200
-    with hubs.scratch() as folder:
-        with race.launch([race.HERE / "../../.ci/engine", "opensearch", installed, str(port), folder], folder) as node:
-            while node.poll() is None and "] started" not in (folder / "log").read_text():
-                time.sleep(0.5)
-            yield f"http://127.0.0.1:{port}"
-
-
 def opensearch(product: str) -> None:
     documents = 500_000
     source = race.dataset(documents)
-    with opensearch_node() as url:
+    with hubs.service("opensearch", "] started") as port:
+        url = f"http://127.0.0.1:{port}"
 
         def load(loader: Callable[[], hubs.Cost]) -> hubs.Cost:
             cost, api = loader(), hubs.Api(url)
@@ -136,8 +125,4 @@ CASES: dict[str, Callable[[str], None]] = {
 }
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    race.isolate()
-    for case in sys.argv[2:] or CASES:
-        CASES[case](str(Path(sys.argv[1]).resolve()))
+    hubs.main(CASES, __doc__)

@@ -1,4 +1,4 @@
-"""A hub to measure, and the peers' runs beside it."""
+"""What the benchmarks of hubs and of tracking share: servers to start, and runs to measure."""
 
 import contextlib
 import http.client
@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,27 @@ def serving(product: str, settings: str) -> Iterator[Hub]:
                 yield Hub(product, folder, process.pid, url)
             finally:
                 process.kill()
+
+
+@contextlib.contextmanager
+def service(kind: str, ready: str) -> Iterator[int]:
+    """The port of a server from the folder SERVICES, once its log has said `ready`."""
+    installed, port = Path(os.environ["SERVICES"], kind).resolve(), 19200
+    with (
+        scratch() as folder,
+        race.launch([race.HERE / "../../.ci/server", kind, installed, str(port), folder], folder) as server,
+    ):
+        while server.poll() is None and ready not in (folder / "log").read_text():
+            time.sleep(0.5)
+        yield port
+
+
+def main(cases: dict[str, Callable[[str], None]], usage: str | None) -> None:
+    if len(sys.argv) < 2:
+        sys.exit(usage)
+    race.isolate()
+    for case in sys.argv[2:] or cases:
+        cases[case](str(Path(sys.argv[1]).resolve()))
 
 
 def run(words: list[str], folder: Path) -> Cost:

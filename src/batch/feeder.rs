@@ -11,6 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::checkpoint::Progress;
 use super::ledger::Entry;
+use super::trail::Trail;
 use super::{Error, Tally};
 use crate::records::{self, Block, Input, ReadError, ReadOptions};
 
@@ -92,7 +93,11 @@ impl Feeder {
     }
 
     /// The thread is never joined, since a read from a pipe cannot be interrupted.
-    pub fn start(mut self, mut feed: Feed) -> Result<mpsc::Receiver<Note>, Error> {
+    pub fn start(
+        mut self,
+        mut feed: Feed,
+        trail: Option<Arc<Trail>>,
+    ) -> Result<mpsc::Receiver<Note>, Error> {
         let (notes, receiver) = mpsc::channel(MOST_NOTES_AHEAD);
         let work = move || {
             let ending = loop {
@@ -100,6 +105,10 @@ impl Feeder {
                     Ok(Some(block)) => block,
                     ending => break ending.map(drop),
                 };
+                if let Some(trail) = &trail {
+                    let first = entry.end - records.len() as u64;
+                    trail.read(&records, |index| entry.origin_of(first + index as u64));
+                }
                 self.tally.add_read(records.len() + entry.unreadable_count());
                 // Unreadable text travels in the notes, so fewer may be ahead of a note that has some.
                 let places = if entry.unreadable_count() > 0 {

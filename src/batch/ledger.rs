@@ -7,7 +7,7 @@ use crate::records::{Origin, Unreadable};
 /// What is known of one block, apart from its records.
 pub(super) struct Entry {
     first: u64,
-    end: u64,
+    pub end: u64,
     origins: Vec<(usize, Origin)>,
     unreadable: VecDeque<Unreadable>,
 }
@@ -20,6 +20,13 @@ impl Entry {
         unreadable: Vec<Unreadable>,
     ) -> Self {
         Self { first, end: first + records as u64, origins, unreadable: unreadable.into() }
+    }
+
+    pub fn origin_of(&self, record: u64) -> Option<Origin> {
+        let index = record.checked_sub(self.first)? as usize;
+        let known = self.origins.partition_point(|(start, _)| *start <= index);
+        let (start, origin) = self.origins.get(known.checked_sub(1)?)?;
+        Some(origin.plus((index - start) as u64))
     }
 
     pub fn unreadable_count(&self) -> usize {
@@ -47,11 +54,7 @@ impl Ledger {
     }
 
     pub fn origin_of(&self, record: u64) -> Option<Origin> {
-        let entry = self.entries.iter().find(|entry| record < entry.end)?;
-        let index = record.checked_sub(entry.first)? as usize;
-        let known = entry.origins.partition_point(|(start, _)| *start <= index);
-        let (start, origin) = entry.origins.get(known.checked_sub(1)?)?;
-        Some(origin.plus((index - start) as u64))
+        self.entries.iter().find(|entry| record < entry.end)?.origin_of(record)
     }
 
     /// The next unreadable text among or right after the first `records`, which are forgotten.

@@ -14,6 +14,7 @@ mod ledger;
 mod log;
 mod syncer;
 mod tally;
+mod trail;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -21,13 +22,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use chunkrelay_actors::{LaneOptions, Pool, PoolError};
+use chunkrelay_actors::{LaneOptions, Observer, Pool, PoolError};
 
 use self::destination::Destination;
 use self::feeder::Feeder;
 pub use self::tally::{Counts, Tally};
+use self::trail::Trail;
 use self::writer::Writer;
 use crate::records::{Conversion, Converted, Input, Origin, ReadError, ReadOptions};
+use crate::tracking::Tracker;
 
 /// What a run is to do.
 pub struct Plan {
@@ -127,9 +130,21 @@ impl Run {
         self.writer.can_resume()
     }
 
-    pub fn finish(self, pool: &Pool) -> Result<Converted, Error> {
-        let (feed, results) = pool.open(self.lane);
-        let notes = self.feeder.start(feed)?;
+    /// `tag` goes with every request.
+    pub fn finish(
+        mut self,
+        pool: &Pool,
+        tag: Option<&str>,
+        tracker: Option<Arc<Tracker>>,
+    ) -> Result<Converted, Error> {
+        let trail = tracker
+            .map(|tracker| Arc::new(Trail::new(tracker, self.lane.name.clone(), self.lane.first)));
+        let observer =
+            trail.clone().map(|trail| Observer::new(move |departure| trail.departed(departure)));
+        let (feed, results) =
+            pool.open(LaneOptions { tag: tag.map(Into::into), observer, ..self.lane });
+        let notes = self.feeder.start(feed, trail.clone())?;
+        self.writer.trail = trail;
         self.writer.write_all(notes, results)
     }
 }

@@ -1,10 +1,14 @@
 //! The counts of a run, shared with whatever shows them.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::checkpoint::Progress;
-use crate::records::Input;
+use crate::records::{Input, Reject};
+
+const REJECTS_KEPT: usize = 20;
+const REJECT_CHARS_KEPT: usize = 300;
 
 /// These cover the whole job, with what earlier runs of it did.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +35,7 @@ impl Counts {
 
 pub struct Tally {
     counts: Mutex<Counts>,
+    latest_rejects: Mutex<VecDeque<Reject>>,
     pub(super) bytes_read: Arc<AtomicU64>,
     /// Unknown if any input is a pipe.
     total_bytes: Option<u64>,
@@ -41,6 +46,7 @@ impl Tally {
         let size = |input: &Input| input.metadata.is_file().then_some(input.metadata.len());
         Self {
             counts: Mutex::default(),
+            latest_rejects: Mutex::default(),
             bytes_read: Arc::default(),
             total_bytes: inputs.iter().map(size).sum(),
         }
@@ -54,6 +60,19 @@ impl Tally {
     pub fn expected_records(&self) -> Option<u64> {
         let share = self.bytes_read.load(Relaxed) as f64 / self.total_bytes? as f64;
         (share > 0.0).then(|| (self.counts().read as f64 / share.min(1.0)) as u64)
+    }
+
+    /// The last few, oldest first, with the start of each record.
+    pub fn latest_rejects(&self) -> Vec<Reject> {
+        self.latest_rejects.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+
+    pub(super) fn add_reject(&self, reject: Reject) {
+        let mut latest = self.latest_rejects.lock().unwrap_or_else(PoisonError::into_inner);
+        if latest.len() == REJECTS_KEPT {
+            latest.pop_front();
+        }
+        latest.push_back(reject.shortened(REJECT_CHARS_KEPT));
     }
 
     pub(super) fn add_read(&self, records: usize) {

@@ -17,6 +17,7 @@ use super::journal::Sinks;
 use super::last_step::LastStep;
 use super::ledger::Ledger;
 use super::syncer::Syncer;
+use super::trail::Trail;
 use super::{Error, Tally};
 use crate::records::{Converted, ReadError, Reject};
 
@@ -33,6 +34,7 @@ pub(super) struct Writer {
     input_ending: Option<Result<(), ReadError>>,
     max_rejects: Option<u64>,
     tally: Arc<Tally>,
+    pub trail: Option<Arc<Trail>>,
 }
 
 /// What one batch of parts adds to the two files.
@@ -59,6 +61,7 @@ impl Writer {
             input_ending: None,
             max_rejects,
             tally,
+            trail: None,
         }
     }
 
@@ -153,6 +156,7 @@ impl Writer {
         }
         self.progress.input_hash = self.input_hash.finish();
         self.tally.update(&self.progress);
+        self.trail.as_ref().inspect(|trail| trail.processed_up_to(self.progress.records));
         if let Some(commit) = self.sinks.advance(self.progress) {
             syncer.offer(commit);
         }
@@ -183,7 +187,13 @@ impl Writer {
                     let (error, server) =
                         (rejection.failure.message.clone(), rejection.server.get());
                     let record = part.records.iter().next().unwrap_or_default();
-                    self.reject(Reject::new(&origin, error, Some(server), record), additions)?;
+                    self.reject(
+                        Reject::new(&origin, error.clone(), Some(server), record),
+                        additions,
+                    )?;
+                    self.trail.as_ref().inspect(|trail| {
+                        trail.rejected(part.first, format!("server {server}, {error}"))
+                    });
                 }
             }
             if self.can_resume() {
@@ -197,7 +207,13 @@ impl Writer {
 
     fn reject_unreadable(&mut self, additions: &mut Additions<'_>) -> Result<(), Error> {
         while let Some(text) = self.ledger.take_unreadable(self.progress.records) {
-            self.reject(Reject::new(&text.origin, text.error, None, &text.text), additions)?;
+            self.reject(
+                Reject::new(&text.origin, text.error.clone(), None, &text.text),
+                additions,
+            )?;
+            self.trail
+                .as_ref()
+                .inspect(|trail| trail.unreadable(&text.origin, &text.text, text.error));
             self.progress.unreadable += 1;
         }
         Ok(())
@@ -221,6 +237,7 @@ impl Writer {
             .map_err(|error| Error::Internal(error.to_string()))?;
         additions.rejects.push(b'\n');
         self.progress.rejected += 1;
+        self.tally.add_reject(reject);
         Ok(())
     }
 }

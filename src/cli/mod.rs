@@ -1,6 +1,7 @@
 //! The command line: turns settings into calls, and results into words and exit codes.
 
 mod advice;
+mod events;
 mod hub;
 mod logging;
 mod ping;
@@ -25,10 +26,12 @@ use crate::settings;
 #[command(name = "chunkrelay", version, max_term_width = 100, after_help = AFTER_HELP)]
 enum Cli {
     Run(Box<run::Arguments>),
-    Worker(worker::Arguments),
+    Worker(Box<worker::Arguments>),
     Ping(Box<ping::Arguments>),
     #[command(flatten)]
     Hub(Box<hub::Command>),
+    Trace(Box<events::Trace>),
+    Events(Box<events::Events>),
 }
 
 const AFTER_HELP: &str = "\
@@ -88,6 +91,8 @@ pub fn main() -> ExitCode {
         Cli::Worker(arguments) => worker::main(&arguments),
         Cli::Ping(arguments) => ping::main(&arguments),
         Cli::Hub(command) => command.main(),
+        Cli::Trace(command) => command.main(),
+        Cli::Events(command) => command.main(),
     });
     ExitCode::from(exit.unwrap_or_else(|abort| {
         logging::fatal(&abort.message);

@@ -58,7 +58,7 @@ impl From<ServerStatus> for ServerReport {
             records_out: server.records_out,
             failures: server.failures,
             failovers: server.failovers,
-            seconds: server.busy.as_secs_f64(),
+            seconds: server.times.sum().as_secs_f64(),
             last_error: server.last_error,
         }
     }

@@ -4,6 +4,7 @@ mod dry_run;
 mod job;
 
 use std::io::{self, IsTerminal};
+use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -20,9 +21,13 @@ use super::{Abort, Exit, General, logging, signals};
 use crate::batch::{self, Run};
 use crate::machine::cores;
 use crate::protocol::{Address, Protocol, Usage};
+use crate::server::{self, Subject};
+use crate::serving::{Door, Guard, Listening};
 use crate::settings::{
-    ApiSettings, FilterSettings, PoolSettings, ReadSettings, ServerSettings, WriteSettings,
+    ApiSettings, FilterSettings, PoolSettings, ReadSettings, ServerSettings, TrackingSettings,
+    WriteSettings, listen_address,
 };
+use crate::tracking::{Tracker, source_name};
 use crate::worker::{Filter, LocalWorkers};
 
 /// How long chunks in flight get to finish after Ctrl-C, and then the writer to finish.
@@ -72,6 +77,14 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
+    /// Serve a live page, and /metrics; beyond loopback it needs a token or --no-auth
+    #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
+    dashboard: Option<SocketAddr>,
+
+    /// Let anyone who can reach the dashboard see it
+    #[arg(long)]
+    no_auth: bool,
+
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -103,6 +116,9 @@ pub(super) struct Arguments {
     pool: PoolSettings,
 
     #[command(flatten)]
+    tracking: TrackingSettings,
+
+    #[command(flatten)]
     general: General,
 }
 
@@ -121,7 +137,9 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     }
     let running = Arc::new(OnceLock::new());
     signals::on_first(drain_when_told(running.clone()))?;
+    let door = arguments.open_door()?;
     let run = Run::prepare(plan)?;
+    let tracker = arguments.start_tracker(run.can_resume())?;
     if let Some(length) =
         run.first_result().and_then(|result| protocol.dialect.vector_length_in(&result))
     {
@@ -138,10 +156,18 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     let shows_bar =
         log.is_interactive() && !(arguments.output.is_none() && io::stdout().is_terminal());
     let progress = Progress::start(tally.clone(), pool.clone(), shows_bar)?;
-    let ending = run.finish(pool);
+    let subject = Subject::Run {
+        title: arguments.title(),
+        tally: tally.clone(),
+        pool: pool.clone(),
+        tracker: tracker.clone(),
+    };
+    let _dashboard = door.map(|door| start_dashboard(door, subject)).transpose()?;
+    let ending = run.finish(pool, arguments.tracking.batch.as_deref(), tracker.clone());
     drop(progress);
     pool.shut_down();
     drop(local_workers);
+    tracker.inspect(|tracker| tracker.close());
     let is_pipe_closed = !can_resume
         && matches!(&ending, Err(batch::Error::Write { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe);
     let counts = tally.counts();
@@ -168,6 +194,16 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
         Ok(_) if counts.rejected > 0 => Ok(Exit::Rejects),
         Ok(_) => Ok(Exit::Done),
     }
+}
+
+fn start_dashboard(
+    (listener, guard): (TcpListener, Guard),
+    subject: Subject,
+) -> io::Result<Listening> {
+    let dashboard = server::watch(listener, guard, subject)?;
+    let url = dashboard.url();
+    tracing::info!(event = "listening", url, "the dashboard is at {url}");
+    Ok(dashboard)
 }
 
 fn drain_when_told(running: Arc<OnceLock<Pool>>) -> impl FnOnce() {
@@ -199,6 +235,40 @@ impl From<batch::Error> for Abort {
 }
 
 impl Arguments {
+    fn open_door(&self) -> Result<Option<(TcpListener, Guard)>, String> {
+        let door = |address| Door {
+            address: Some(address),
+            listener: None,
+            token: self.servers.token.clone(),
+            no_auth: self.no_auth,
+        };
+        self.dashboard
+            .map(|address| door(address).open())
+            .transpose()
+            .map_err(|error| error.to_string())
+    }
+
+    /// Beside an output that can be resumed, the next run finds what this one leaves in its spool.
+    fn start_tracker(&self, can_resume: bool) -> Result<Option<Arc<Tracker>>, String> {
+        let source = source_name("run", None);
+        let mut spool = self
+            .output
+            .clone()
+            .filter(|_| can_resume)
+            .map_or_else(|| source.clone().into(), PathBuf::into_os_string);
+        spool.push(".spool");
+        self.tracking.start(source, spool.as_ref())
+    }
+
+    fn title(&self) -> String {
+        let name = |path: Option<&PathBuf>, unnamed: &str| {
+            path.map_or(unnamed.into(), |path| path.display().to_string())
+        };
+        let more = if self.inputs.len() > 1 { " and more" } else { "" };
+        let input = name(self.inputs.first().or(self.replay.as_ref()), "standard input");
+        format!("{input}{more} \u{2192} {}", name(self.output.as_ref(), "standard output"))
+    }
+
     fn start_pool(
         &self,
         mut protocol: Protocol,

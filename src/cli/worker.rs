@@ -8,7 +8,9 @@ use std::sync::mpsc;
 
 use super::{Abort, Exit, General, logging, signals};
 use crate::Worker;
-use crate::settings::{FilterSettings, listen_address};
+use crate::serving::Door;
+use crate::settings::{FilterSettings, TrackingSettings, listen_address};
+use crate::tracking::source_name;
 
 /// Serve a shell command or a jq filter as a worker
 #[derive(clap::Args)]
@@ -41,6 +43,9 @@ pub(super) struct Arguments {
     filter: FilterSettings,
 
     #[command(flatten)]
+    tracking: TrackingSettings,
+
+    #[command(flatten)]
     general: General,
 }
 
@@ -49,10 +54,23 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     log.start_as(if arguments.local { logging::Format::Bare } else { log.log_format });
     let filter =
         arguments.filter.filter()?.ok_or("say what to do with --exec CMD or --jq FILTER")?;
-    let mut builder = Worker::builder().listen(arguments.listen);
-    if arguments.local {
-        builder = builder.listener(io::stdin().as_fd().try_clone_to_owned()?.into());
-    }
+    let listener = match arguments.local {
+        true => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        false => {
+            Door {
+                address: Some(arguments.listen),
+                listener: None,
+                token: arguments.token.clone(),
+                no_auth: arguments.no_auth,
+            }
+            .open()
+            .map_err(|error| error.to_string())?
+            .0
+        }
+    };
+    let source = source_name("worker", Some(listener.local_addr()?));
+    let tracker = arguments.tracking.start(source.clone(), format!("{source}.spool").as_ref())?;
+    let mut builder = Worker::builder().listener(listener).tracker(tracker.clone());
     if let Some(slots) = arguments.slots {
         builder = builder.slots(slots.get());
     }
@@ -70,5 +88,7 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
         tracing::info!(event = "listening", url, "listening on {url}");
     }
     let _ = stopped.recv();
+    drop(worker);
+    tracker.inspect(|tracker| tracker.close());
     Ok(Exit::Done)
 }

@@ -4,16 +4,19 @@
 use super::dispatch::Dispatch;
 use super::error::{HubError, Result};
 use super::jobs::JobNumber;
+use super::payloads::BlockId;
 use super::placements;
 use super::plan::Plan;
 use super::prepare::{ArrivalId, Fate, Prepared};
 use super::rejects::{BY_AN_UPDATE, RejectId, Rejection, Stage};
 use super::routing::Operation;
 use super::store::Change;
+use super::trail::{self, Subject};
 use super::{aggregation, syncs};
 use crate::consolidate::{Editor, Stored};
 use crate::records::{Action, Document};
 use crate::sql::Sql;
+use crate::tracking::Kind;
 use crate::units::Timestamp;
 
 type Outcome = Result<Result<(), (Stage, String)>>;
@@ -24,6 +27,8 @@ struct Admission<'a> {
     dispatch: Dispatch<'a>,
     /// Present if the block's connector is consolidated.
     editor: Option<Editor<'a>>,
+    /// The lines that consolidation has taken, and when it began to.
+    stored: (Vec<u32>, Timestamp),
 }
 
 pub(super) fn admit(change: &Change<'_>, plan: &Plan, prepared: Prepared) -> Result<()> {
@@ -52,10 +57,29 @@ pub(super) fn admit(change: &Change<'_>, plan: &Plan, prepared: Prepared) -> Res
     };
     let editor =
         plan.graph(change).filter(|_| arrival.is_consolidated).map(Editor::new).transpose()?;
-    let mut admission =
-        Admission { change, plan, dispatch: Dispatch::begin(change, plan, &jobs)?, editor };
+    let mut admission = Admission {
+        change,
+        plan,
+        dispatch: Dispatch::begin(change, plan, &jobs)?,
+        editor,
+        stored: (Vec::new(), Timestamp::now()),
+    };
     let mut any_awaits_retry =
         change.finds("SELECT 1 FROM rejects WHERE child IS NULL AND NOT is_superseded", [])?;
+    if routed != block {
+        let has_passed = |(operation, fate): &(Operation, Fate)| {
+            operation.action == Action::Add && !matches!(fate, Fate::Reject(Stage::Transform, _))
+        };
+        let passed =
+            (0..).zip(&steps).filter(|(_, step)| has_passed(step)).map(|(line, _)| line).collect();
+        trail::note(
+            change,
+            Kind::Processed,
+            jobs.last(),
+            Some("transform"),
+            &Subject::Lines(block, passed),
+        )?;
+    }
     for (index, (((operation, fate), line), as_pushed)) in
         steps.into_iter().zip(lines.iter()).zip(pushed.iter()).enumerate()
     {
@@ -130,6 +154,7 @@ impl Admission<'_> {
             },
             (_, None) => return self.route(operation, index),
         };
+        self.stored.0.extend(edited.is_ok().then_some(index as u32));
         Ok(edited.map_err(|why| (Stage::Store, why)))
     }
 
@@ -137,8 +162,17 @@ impl Admission<'_> {
         Ok(self.dispatch.route(operation, index)?.map_err(|why| (Stage::Route, why)))
     }
 
-    fn finish(self, job: JobNumber, routed: super::payloads::BlockId) -> Result<()> {
+    fn finish(self, job: JobNumber, routed: BlockId) -> Result<()> {
         if let Some(editor) = self.editor {
+            let (lines, time) = self.stored;
+            trail::note_at(
+                time,
+                self.change,
+                Kind::Stored,
+                Some(&job),
+                None,
+                &Subject::Lines(routed, lines),
+            )?;
             aggregation::note_changes(self.change, job, &editor.finish()?)?;
         }
         self.dispatch.finish(Some(routed))

@@ -10,8 +10,12 @@ use super::placer::Placer;
 use super::plan::Plan;
 use super::routing::ChildId;
 use super::store::Change;
+use super::trail::{self, Subject};
 use crate::records::Action;
 use crate::sql::Sql;
+use crate::tracking::Kind;
+
+const CANCELLED: &str = "its job was cancelled";
 
 /// What a cancel has taken away from under the hub's threads.
 #[derive(Default)]
@@ -25,7 +29,10 @@ pub(super) struct Dropped {
 pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result<Dropped> {
     let blocks: Vec<Option<BlockId>> =
         change.column("DELETE FROM inbox WHERE job = ? RETURNING block", [job])?;
-    blocks.iter().flatten().try_for_each(|&block| change.release(block))?;
+    for &block in blocks.iter().flatten() {
+        trail::note(change, Kind::Rejected, Some(&job), Some(CANCELLED), &Subject::Block(block))?;
+        change.release(block)?;
+    }
     let was_a_waiting_sync = change.run("DELETE FROM syncs WHERE job = ?", [job])? > 0;
     let mut dropped = Dropped { from_inbox: !blocks.is_empty(), ..Dropped::default() };
     let own = "SELECT id, child FROM waits JOIN parcels ON id = parcel WHERE job = ? AND result_turn IS NULL ORDER BY id";
@@ -79,6 +86,13 @@ fn drop_parcels(
                 unsent_deletes.push((reference, parcel.child, *entry));
             }
         }
+        trail::note_parcel(
+            change,
+            Kind::Rejected,
+            &parcel,
+            Some(CANCELLED),
+            parcel.entries.iter(),
+        )?;
         parcel.remove(change)?;
     }
     for (reference, child, entry) in unsent_deletes {

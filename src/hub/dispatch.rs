@@ -15,9 +15,11 @@ use super::plan::Plan;
 use super::rejects::{Rejection, Stage};
 use super::routing::{ChildId, Operation, hash};
 use super::store::Change;
+use super::trail::{self, Subject};
 use crate::consolidate::Aggregate;
 use crate::records::{Action, Document};
 use crate::sql::Sql;
+use crate::tracking::Kind;
 
 /// A sequence has this many bits for an operation's place in its turn. A pushed line takes three
 /// places at most, and a block has at most 10,000.
@@ -49,6 +51,8 @@ pub(super) struct Dispatch<'a> {
     /// Unchanged aggregates, by the parcel that already has them.
     on_their_way: BTreeMap<(ParcelId, ChildId), BTreeSet<u64>>,
     any_aggregate_has_failed: bool,
+    /// The references that have been aggregated, by what came of it.
+    aggregated: BTreeMap<Option<&'static str>, Vec<String>>,
 }
 
 impl<'a> Dispatch<'a> {
@@ -72,6 +76,7 @@ impl<'a> Dispatch<'a> {
             result_lines,
             on_their_way,
             any_aggregate_has_failed,
+            aggregated: BTreeMap::new(),
         })
     }
 
@@ -89,6 +94,7 @@ impl<'a> Dispatch<'a> {
     /// unless `resends`. If it cannot be built or routed, they keep what they have.
     pub fn forward(&mut self, aggregate: &Aggregate<'_>, resends: bool) -> Result<()> {
         let Aggregate { reference, kind, result, deletion } = aggregate;
+        let lines_before = self.result_lines;
         let outcome = match result {
             Ok(Some(line)) => {
                 self.send_if_changed(line, &self.plan.routing.named(&kind.forward), resends)?
@@ -96,6 +102,14 @@ impl<'a> Dispatch<'a> {
             Ok(None) => self.withdraw(reference, deletion).map(Ok)?,
             Err(why) => Err(why.clone()),
         };
+        if outcome.is_ok() {
+            let how = if result == &Ok(None) {
+                Some("to nothing")
+            } else {
+                (self.result_lines == lines_before).then_some("unchanged")
+            };
+            self.aggregated.entry(how).or_default().push(reference.clone());
+        }
         if self.any_aggregate_has_failed {
             let supersede = "UPDATE rejects SET is_superseded = 1 WHERE reference = ? AND child IS NULL AND NOT is_superseded AND is_result";
             self.change.run(supersede, [reference])?;
@@ -210,6 +224,15 @@ impl<'a> Dispatch<'a> {
     /// Queues the parcels. `pushed` is the block whose lines were routed, if any were.
     pub fn finish(self, pushed: Option<BlockId>) -> Result<()> {
         self.placer.finish()?;
+        for (how, references) in self.aggregated {
+            trail::note(
+                self.change,
+                Kind::Aggregated,
+                self.jobs.last(),
+                how,
+                &Subject::Named(references),
+            )?;
+        }
         for ((parcel, child), only) in self.on_their_way {
             let wait = |&job| {
                 Waiter { job, only: Some(only.clone()) }.wait_for(
@@ -232,7 +255,8 @@ impl<'a> Dispatch<'a> {
                     Parcel { result_turn: Some(self.turn), ..Parcel::new(child, results, entries) }
                 }
             };
-            parcel.queue(self.change, self.jobs, parcel.entries.len())?;
+            let documents = parcel.entries.len();
+            parcel.queue(self.change, self.jobs, documents)?;
         }
         Ok(())
     }

@@ -13,8 +13,10 @@ use super::Core;
 use super::error::{HubError, Result};
 use super::jobs::{self, JobKind, JobNumber};
 use super::payloads::{BLOCK_BYTES, MOST_BLOCK_LINES, Staged};
+use super::trail::{self, Subject};
 use crate::records::{Block, Document, read_json_lines};
 use crate::sql::Sql;
+use crate::tracking::{Kind, WhenFull};
 
 /// Blocks of one push that are being checked and synced while the next is read.
 const MOST_BLOCKS_IN_HAND: usize = 3;
@@ -134,7 +136,11 @@ impl Core {
             )?;
             let blocks = blocks.into_iter().map(|block| change.adopt(block).map(Some));
             for block in blocks.chain((kind == JobKind::Sync).then_some(Ok(None))) {
-                change.run("INSERT INTO inbox (job, block) VALUES (?, ?)", (job, block?))?;
+                let block = block?;
+                change.run("INSERT INTO inbox (job, block) VALUES (?, ?)", (job, block))?;
+                block.map_or(Ok(()), |block| {
+                    trail::note(change, Kind::Added, Some(&job), None, &Subject::Block(block))
+                })?;
             }
             Ok(Ok(job))
         })?
@@ -142,7 +148,11 @@ impl Core {
 
     fn check_room(&self, push_bytes: u64, more_bytes: usize) -> Result<()> {
         let (limit, [free, disk]) = (ByteSize(self.queue_limit), self.store.payloads.disk()?);
-        if push_bytes > self.queue_limit {
+        if self.shipper.as_ref().and_then(|shipper| shipper.fullness()) == Some(WhenFull::Wait) {
+            Err(HubError::Full(
+                "the tracking spool is full; try again when its back end has caught up".into(),
+            ))
+        } else if push_bytes > self.queue_limit {
             Err(HubError::TooLarge(format!(
                 "the push is larger than the hub's queue_limit of {limit}; send it in parts"
             )))

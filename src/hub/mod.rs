@@ -34,9 +34,11 @@ mod retry;
 mod routing;
 mod settings;
 mod sorter;
+mod spooler;
 mod store;
 mod syncs;
 mod threads;
+mod trail;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -63,6 +65,7 @@ use self::threads::Running;
 use crate::consolidate::Inspection;
 use crate::protocol::JobStatus;
 use crate::sql::Sql;
+use crate::tracking::Shipper;
 
 /// A running hub. It works on threads of its own, so it needs no runtime.
 ///
@@ -97,6 +100,7 @@ struct Core {
     plan: Arc<Plan>,
     children: Vec<Child>,
     transform: Option<Pool>,
+    shipper: Option<Arc<Shipper>>,
     polling: bool,
     polls_by_default: bool,
     queue_limit: u64,
@@ -249,6 +253,19 @@ impl Hub {
     /// Stops, for every clone. It waits a few seconds for requests that are out.
     pub fn shut_down(&self) {
         self.0.stop();
+    }
+
+    pub(crate) fn shipper(&self) -> Option<&Shipper> {
+        self.0.core.shipper.as_deref()
+    }
+
+    /// Each with its child's name. The transform's has none.
+    pub(crate) fn pools(&self) -> impl Iterator<Item = (Option<&str>, &Pool)> {
+        let Core { transform, children, .. } = self.0.core.as_ref();
+        transform
+            .iter()
+            .map(|pool| (None, pool))
+            .chain(children.iter().map(|child| (Some(child.name.as_str()), &child.pool)))
     }
 
     fn core(&self) -> Result<&Core> {

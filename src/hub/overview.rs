@@ -26,6 +26,8 @@ pub struct Overview {
     pub queue_bytes: u64,
     /// Operations that are stored and not yet routed.
     pub unrouted: u64,
+    /// Rejects, over all jobs in its history.
+    pub rejected: u64,
     /// The fullest child's documents over the mean. There is none for mirrors, or with no documents.
     pub skew: Option<f64>,
     /// In the order of the settings.
@@ -118,6 +120,7 @@ impl Core {
                     "SELECT sum(lines) FROM inbox JOIN blocks ON blocks.id = block",
                     &[],
                 )?,
+                rejected: count("SELECT count(*) FROM rejects WHERE is_skipped = 0", &[])?,
                 skew: held
                     .max()
                     .filter(|&most| most > 0 && routing.mode != Mode::Mirror)

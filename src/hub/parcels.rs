@@ -12,8 +12,10 @@ use super::jobs::JobNumber;
 use super::payloads::BlockId;
 use super::routing::ChildId;
 use super::store::Change;
+use super::trail;
 use crate::records::{Action, Document};
 use crate::sql::{Packed, Sql, row_id};
+use crate::tracking::Kind;
 use crate::units::Timestamp;
 
 row_id!(pub ParcelId);
@@ -112,15 +114,17 @@ impl Parcel {
     }
 
     /// Puts it at the end of its child's queue, with the batch tag of the last of `jobs`.
-    pub fn queue(&self, db: &Connection, jobs: &[JobNumber], documents: usize) -> Result<()> {
+    pub fn queue(mut self, db: &Connection, jobs: &[JobNumber], documents: usize) -> Result<()> {
         db.run(
             "INSERT INTO parcels (child, block, operations, first_sequence, batch, result_turn, entries)
              VALUES (?, ?, ?, ?, (SELECT batch FROM jobs WHERE id = ?), ?, ?)",
             (self.child, self.block, self.entries.len() as i64, self.entries.iter().map(|entry| entry.sequence).min(), jobs.last(), self.result_turn, Packed(&self.entries)),
         )?;
-        let id = ParcelId(db.last_insert_rowid());
-        jobs.iter()
-            .try_for_each(|&job| Waiter { job, only: None }.wait_for(db, id, self.child, documents))
+        self.id = ParcelId(db.last_insert_rowid());
+        jobs.iter().try_for_each(|&job| {
+            Waiter { job, only: None }.wait_for(db, self.id, self.child, documents)
+        })?;
+        trail::note_parcel(db, Kind::Queued, &self, None, self.entries.iter())
     }
 
     /// Takes it out of its queue.

@@ -139,6 +139,7 @@ impl Payloads {
     pub fn release(db: &Connection, id: BlockId) -> Result<Option<Freed>> {
         let freed = db.row::<(i64, bool)>(
             "DELETE FROM blocks WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM parcels WHERE block = ?1)
+             AND NOT EXISTS (SELECT 1 FROM inbox WHERE block = ?1) AND NOT EXISTS (SELECT 1 FROM trail WHERE block = ?1)
              RETURNING bytes, text IS NULL",
             [id],
         )?;

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use rusqlite::Connection;
 
-use super::aggregation;
 use super::error::{HubError, Result};
 use super::jobs::JobNumber;
 use super::routing::{ChildId, Routing};
 use super::settings::{HubSettings, Mode};
 use super::store::Change;
+use super::{aggregation, trail};
 use crate::consolidate::{Graph, Rules};
 use crate::machine::random_hex;
 use crate::sql::Sql;
@@ -55,6 +55,7 @@ impl Plan {
         rules: Option<Rules>,
     ) -> Result<Self> {
         let id = identity(change, &settings.hub.reference)?;
+        trail::set_kept(change, settings.tracking.backend.is_some())?;
         let children = child_ids(change, settings)?;
         if let Some((name, documents)) = Graph::type_without_rules(change, rules.as_ref())? {
             return Err(HubError::Settings(format!(

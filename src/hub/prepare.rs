@@ -1,7 +1,7 @@
 //! Makes a block from the inbox ready to route: transformed, parsed and sorted by what is to become
 //! of each line. It needs no transaction, so it goes on beside the one in hand.
 
-use chunkrelay_actors::{LaneOptions, Pool, Records};
+use chunkrelay_actors::{LaneOptions, Observer, Pool, Records};
 use rusqlite::Connection;
 
 use super::Core;
@@ -10,9 +10,11 @@ use super::jobs::JobNumber;
 use super::payloads::{BlockId, Staged};
 use super::rejects::{RejectId, Stage};
 use super::routing::Operation;
+use super::trail::{self, Subject};
 use crate::consolidate::Node;
 use crate::records::{Action, Document};
 use crate::sql::{Packed, Sql, row_id};
+use crate::tracking::Kind;
 use crate::units::Timestamp;
 
 row_id!(pub ArrivalId);
@@ -146,9 +148,11 @@ impl Core {
         pushed: &Records,
     ) -> Result<Transformed> {
         let (mut heads, mut adds) = (Vec::new(), Vec::with_capacity(pushed.byte_len()));
-        for line in pushed.iter() {
+        let mut places = Vec::new();
+        for (line, place) in pushed.iter().zip(0..) {
             let Document { reference, action, .. } = self.parse(line)?;
             if action == Action::Add {
+                places.push(place);
                 adds.extend_from_slice(line);
                 adds.push(b'\n');
             }
@@ -158,6 +162,11 @@ impl Core {
         let lane = LaneOptions {
             name,
             tag: arrival.batch.as_deref().map(Into::into),
+            observer: self
+                .shipper
+                .as_ref()
+                .and(arrival.block)
+                .map(|block| self.observer(arrival.job, block, places)),
             ..LaneOptions::default()
         };
         let parts =
@@ -189,6 +198,21 @@ impl Core {
             refusals.push(outcome.err());
         }
         Ok((Records::from_lines(text), refusals))
+    }
+
+    /// Notes each request to the transform, whose records are at these `places` in the block.
+    fn observer(&self, job: JobNumber, block: BlockId, places: Vec<u32>) -> Observer {
+        let post = self.store.poster();
+        Observer::new(move |departure| {
+            let subject = Subject::Lines(
+                block,
+                places[departure.first as usize..][..departure.records].into(),
+            );
+            let (kind, detail) = (Kind::of(departure), format!("transform, {departure}"));
+            post(Box::new(move |change| {
+                trail::note(change, kind, Some(&job), Some(&detail), &subject)
+            }));
+        })
     }
 
     /// Deletes skip the transform, so they could not find a document that it had renamed.

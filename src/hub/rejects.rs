@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::error::Result;
 use super::jobs::JobNumber;
 use super::routing::ChildId;
+use super::trail::{self, Subject};
 use crate::protocol::JobStatus;
-use crate::sql::{Sql, row_id, stored_by_name};
+use crate::sql::{Sql, name_of, row_id, stored_by_name};
+use crate::tracking::Kind;
 
 row_id!(pub RejectId);
 
@@ -67,6 +69,11 @@ impl<'a> Rejection<'a> {
 
     pub fn record(&self, db: &Connection, jobs: &[JobNumber]) -> Result<()> {
         let Self { stage, child, status, is_result, sequence, reference, error, line } = self;
+        let by = db
+            .value("SELECT name FROM children WHERE id = ?", [child])?
+            .unwrap_or_else(|| name_of(stage));
+        let subject = Subject::Named(reference.map(String::from).into_iter().collect());
+        trail::note(db, Kind::Rejected, jobs.last(), Some(&format!("{by}, {error}")), &subject)?;
         for job in jobs {
             db.run(
                 "INSERT INTO rejects (job, child, stage, status, is_result, sequence, reference, error, line)

@@ -6,6 +6,8 @@
 CREATE TABLE hub (
     id TEXT NOT NULL,
     reference_field TEXT NOT NULL,
+    is_tracked INTEGER NOT NULL DEFAULT 0,
+    spooled TEXT, -- the segment that last took notes from `trail`
     turn INTEGER NOT NULL DEFAULT 0,
     rotation INTEGER NOT NULL DEFAULT 0, -- whose turn it is in round-robin mode
     marked INTEGER NOT NULL DEFAULT 0, -- when `turn` was `marked_turn`
@@ -51,7 +53,7 @@ CREATE TABLE inbox (
     retried BLOB -- packed: for each line, the reject that it tries again
 ) STRICT;
 CREATE INDEX inbox_by_job ON inbox (job);
-CREATE INDEX syncs_in_inbox ON inbox (id) WHERE block IS NULL;
+CREATE INDEX inbox_by_block ON inbox (block);
 
 -- Syncs that have been routed, and wait for earlier jobs to be aggregated.
 CREATE TABLE syncs (job INTEGER PRIMARY KEY, last_awaited INTEGER NOT NULL) STRICT;
@@ -133,6 +135,20 @@ CREATE TABLE leftovers (
     sequence INTEGER NOT NULL,
     PRIMARY KEY (reference, child)
 ) STRICT, WITHOUT ROWID;
+
+-- Events on their way to the tracking spool.
+CREATE TABLE trail (
+    id INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    event TEXT NOT NULL,
+    job INTEGER,
+    batch TEXT,
+    block INTEGER,
+    events INTEGER NOT NULL,
+    detail TEXT,
+    subject BLOB NOT NULL -- packed
+) STRICT;
+CREATE INDEX trail_by_block ON trail (block);
 
 -- Consolidation.
 

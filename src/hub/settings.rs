@@ -10,10 +10,11 @@ use serde::Deserialize;
 use super::error::{HubError, Result};
 use crate::protocol::{Address, Header, Protocol};
 use crate::units::{Size, Time};
-use crate::{consolidate, toml};
+use crate::{consolidate, toml, tracking};
 
 /// The tables of a settings file that are a hub's.
-pub const TABLES: [&str; 5] = ["hub", "transform", "distribute", "child", "consolidate"];
+pub const TABLES: [&str; 6] =
+    ["hub", "transform", "distribute", "child", "consolidate", "tracking"];
 
 /// What a [`Hub`](super::Hub) does, in the same TOML that `chunkrelay serve` reads.
 #[derive(Clone, Deserialize)]
@@ -26,6 +27,11 @@ pub struct HubSettings {
     #[serde(default, rename = "child")]
     pub(super) children: Vec<ChildSettings>,
     pub(super) consolidate: Option<consolidate::Settings>,
+    #[serde(default)]
+    pub(crate) tracking: tracking::Settings,
+    /// Where its API is served, which names it in its events.
+    #[serde(skip)]
+    pub(crate) address: Option<std::net::SocketAddr>,
 }
 
 #[derive(Clone, Deserialize)]

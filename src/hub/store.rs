@@ -45,7 +45,7 @@ struct Complaint {
     latest: Instant,
 }
 
-type Work = Box<dyn FnOnce(&Change<'_>) -> Result<()> + Send>;
+pub(super) type Work = Box<dyn FnOnce(&Change<'_>) -> Result<()> + Send>;
 
 struct Task {
     work: Work,
@@ -80,7 +80,7 @@ impl Change<'_> {
         self.adopt(self.payloads.stage(records)?)
     }
 
-    /// Frees a block that has left the inbox, unless a parcel needs it.
+    /// Frees a block, unless something still needs it.
     pub fn release(&self, block: BlockId) -> Result<()> {
         self.freed.borrow_mut().extend(Payloads::release(self, block)?);
         Ok(())
@@ -127,6 +127,12 @@ impl Store {
             commit.await.map_err(|_| HubError::Stopped)??;
             value.await.map_err(|_| HubError::Stopped)
         }
+    }
+
+    /// Gives changes their place in line, for a caller that cannot wait and need not know.
+    pub fn poster(&self) -> impl Fn(Work) + Send + Sync + use<> {
+        let tasks = self.tasks.clone();
+        move |work| drop(tasks.send(Some(Task { work, committed: oneshot::channel().0 })))
     }
 
     pub fn write_blocking<T: Send + 'static>(

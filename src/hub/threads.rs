@@ -15,7 +15,8 @@ use super::plan::Plan;
 use super::routing::ChildId;
 use super::settings::{ChildSettings, HubSettings};
 use super::store::{Store, lock};
-use super::{Core, aggregation, sorter, upkeep};
+use super::{Core, aggregation, sorter, spooler, upkeep};
+use crate::tracking::{Shipper, source_name};
 
 /// How long a caller waits for couriers, and so for children that are asked how they are doing.
 const ORDER_TIME: Duration = Duration::from_secs(5);
@@ -26,13 +27,16 @@ pub(super) struct Running {
     couriers: Vec<(ChildId, UnboundedSender<Order>)>,
     is_stopping: watch::Sender<bool>,
     threads: Mutex<Vec<JoinHandle<()>>>,
+    /// It stops last, since the others make events until they have.
+    spooler: Mutex<Option<(watch::Sender<bool>, JoinHandle<()>)>>,
 }
 
 impl Running {
     pub fn start(settings: &HubSettings) -> Result<Self> {
         let core = Arc::new(open(settings)?);
-        let (cancels, is_stopping, threads) = Default::default();
-        let mut running = Self { core, cancels, couriers: Vec::new(), is_stopping, threads };
+        let (cancels, is_stopping, threads, spooler) = Default::default();
+        let mut running =
+            Self { core, cancels, couriers: Vec::new(), is_stopping, threads, spooler };
         let (cancels, history) = (running.cancels.subscribe(), settings.hub.history.0);
         running.spawn_until_stopped("sorter", move |core| Box::pin(sorter::run(core, cancels)))?;
         running.spawn_until_stopped("upkeep", move |core| Box::pin(upkeep::run(core, history)))?;
@@ -48,6 +52,13 @@ impl Running {
                 })
             })?;
         }
+        if let Some(shipper) = running.core.shipper.clone() {
+            let (stop, is_stopping) = watch::channel(false);
+            let thread = running.thread("spooler", move |core| {
+                Box::pin(async move { spooler::run(core, &shipper, is_stopping).await })
+            })?;
+            *lock(&running.spooler) = Some((stop, thread));
+        }
         Ok(running)
     }
 
@@ -56,6 +67,14 @@ impl Running {
         name: &str,
         work: impl FnOnce(&Core) -> LocalBoxFuture<'_, ()> + Send + 'static,
     ) -> Result<()> {
+        self.thread(name, work).map(|thread| lock(&self.threads).push(thread))
+    }
+
+    fn thread(
+        &self,
+        name: &str,
+        work: impl FnOnce(&Core) -> LocalBoxFuture<'_, ()> + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
         let (core, span) = (self.core.clone(), tracing::Span::current());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let builder = thread::Builder::new().name(format!("hub-{name}"));
@@ -64,8 +83,7 @@ impl Running {
             // A name look-up that hangs must not hold up a stop.
             runtime.shutdown_background();
         })?;
-        lock(&self.threads).push(thread);
-        Ok(())
+        Ok(thread)
     }
 
     fn spawn_until_stopped(
@@ -119,6 +137,15 @@ impl Running {
             .map(|child| &child.pool)
             .chain(&self.core.transform)
             .for_each(|pool| pool.shut_down());
+        if let Some(((stop, thread), shipper)) =
+            lock(&self.spooler).take().zip(self.core.shipper.as_ref())
+        {
+            stop.send_replace(true);
+            let _ = thread.join();
+            if let Err(left) = shipper.close() {
+                tracing::warn!(event = "tracking_left", "{left}, or start the hub again");
+            }
+        }
         self.core.store.close();
     }
 }
@@ -142,9 +169,14 @@ fn open(settings: &HubSettings) -> Result<Core> {
     let transform =
         transform.transpose().map_err(|why| HubError::Settings(format!("[transform]: {why}")))?;
     let (store, own) = (Store::open(&settings.hub.data_dir)?, settings.clone());
+    let usual_spool = settings.hub.data_dir.join("spool");
+    let shipper =
+        Shipper::start(&settings.tracking, source_name("hub", settings.address), &usual_spool)
+            .map_err(HubError::Settings)?;
     let plan = Arc::new(store.write_blocking(move |change| Plan::adopt(change, &own, rules))?);
     let children = children.into_iter().zip(&plan.routing.children).zip(&settings.children);
     Ok(Core {
+        shipper,
         children: children
             .map(|((child, &id), settings)| child.start_child(id, settings))
             .collect::<Result<_>>()?,

@@ -10,7 +10,7 @@ use super::block::BlockBuilder;
 use super::{Block, Fields, Origin};
 
 /// One line of a rejects file.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reject {
     pub input: String,
     pub line: u64,
@@ -33,6 +33,11 @@ impl Reject {
             record: String::from_utf8_lossy(record).into_owned(),
             record_base64: str::from_utf8(record).is_err().then(|| BASE64_STANDARD.encode(record)),
         }
+    }
+
+    /// For showing, and no longer for replaying.
+    pub fn shortened(self, most_chars: usize) -> Self {
+        Self { record: self.record.chars().take(most_chars).collect(), record_base64: None, ..self }
     }
 
     /// A `record` that has been mended by hand outranks the bytes that it was made from.

@@ -1,8 +1,11 @@
-//! The HTTP API in front of a hub. It only translates: requests to calls, and errors to statuses.
+//! The HTTP API in front of a hub, and the dashboard of a hub or a run. It only translates: requests
+//! to calls, and errors to statuses.
 
 mod body;
+mod monitor;
 mod problem;
 mod routes;
+mod snapshot;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -13,7 +16,9 @@ use actix_web::{HttpRequest, web};
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::Semaphore;
 
+use self::monitor::Monitor;
 pub(crate) use self::problem::Problem;
+pub(crate) use self::snapshot::Subject;
 use crate::hub::{Hub, HubError};
 use crate::serving::{DRAIN_TIME, Door, Guard, Listening, Site};
 
@@ -95,6 +100,15 @@ impl HubServerBuilder {
     }
 }
 
+/// Serves the dashboard and the metrics alone.
+pub(crate) fn watch(
+    listener: TcpListener,
+    guard: Guard,
+    subject: Subject,
+) -> io::Result<Listening> {
+    Listening::start(listener, Arc::new(Monitor { guard, subject }))
+}
+
 struct Api {
     hub: Hub,
     guard: Guard,
@@ -122,6 +136,8 @@ impl Api {
 
 impl Site for Api {
     fn add_routes(self: Arc<Self>, routes: &mut web::ServiceConfig) {
+        Arc::new(Monitor { guard: self.guard.clone(), subject: Subject::Hub(self.hub.clone()) })
+            .add_to(routes);
         routes::add(routes.app_data(web::Data::from(self)));
     }
 

@@ -6,7 +6,6 @@ use actix_web::http::{StatusCode, header};
 use actix_web::middleware::{Next, from_fn};
 use actix_web::web::{self, Data, Json, Path, Payload, Query};
 use actix_web::{HttpRequest, HttpResponse};
-use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 use utoipa::{IntoParams, OpenApi};
@@ -14,7 +13,7 @@ use utoipa::{IntoParams, OpenApi};
 use super::{Api, Problem, body};
 use crate::consolidate::Inspection;
 use crate::hub::{Job, JobFilter, JobPage, JobView, Overview, PushOptions, RejectPage, Retried};
-use crate::protocol::BATCH_HEADER;
+use crate::serving::{self, batch_tag};
 
 type Answer<T> = Result<Json<T>, Problem>;
 
@@ -96,19 +95,11 @@ struct Labels {
 
 impl Labels {
     fn options(self, request: &HttpRequest) -> PushOptions {
-        let header = |name| {
-            request
-                .headers()
-                .get(name)
-                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
-        };
-        let from_parent = header(BATCH_HEADER)
-            .map(|tag| percent_decode_str(&tag).decode_utf8_lossy().into_owned());
         let given = |label: Option<String>| label.filter(|label| !label.is_empty());
         PushOptions {
-            batch: given(self.batch).or(from_parent),
+            batch: given(self.batch).or_else(|| batch_tag(request)),
             connector: given(self.connector),
-            idempotency_key: given(header("idempotency-key")),
+            idempotency_key: serving::header(request, "idempotency-key"),
         }
     }
 }

@@ -15,6 +15,7 @@ pub struct Refusal {
     pub message: &'static str,
 }
 
+#[derive(Clone)]
 pub enum Guard {
     Token(String),
     /// Programs on this machine.

@@ -10,11 +10,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use actix_web::web::ServiceConfig;
-use actix_web::{App, HttpServer};
+use actix_web::{App, HttpRequest, HttpServer};
 use futures_util::future::LocalBoxFuture;
+use percent_encoding::percent_decode_str;
 use tokio::sync::oneshot;
 
 pub use guard::{Guard, Refusal};
+
+use crate::protocol::BATCH_HEADER;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// How long a stopping server waits for the work that it has.
@@ -42,6 +45,18 @@ impl Door {
             })?;
         Ok((listener, guard))
     }
+}
+
+/// A header's text, unless it is missing or empty.
+pub fn header(request: &HttpRequest, name: &str) -> Option<String> {
+    let value = request.headers().get(name).filter(|value| !value.is_empty())?;
+    Some(String::from_utf8_lossy(value.as_bytes()).into_owned())
+}
+
+/// The batch tag that a run or a hub has sent along.
+pub fn batch_tag(request: &HttpRequest) -> Option<String> {
+    header(request, BATCH_HEADER)
+        .map(|tag| percent_decode_str(&tag).decode_utf8_lossy().into_owned())
 }
 
 /// What a server serves.

@@ -79,27 +79,32 @@ fn from_file(program: &Command, command: &str, path: &Path) -> Result<Layer, Str
     };
     let mut layer = Layer::new();
     table.into_iter().try_for_each(|entry| add(&mut layer, setting(entry)?))?;
-    let shared = flags_in_hub_table(program, command, tables);
+    let shared = flags_in_tables(program, command, tables);
     layer.extend(shared.into_iter().map(setting).collect::<Result<Layer, _>>()?);
     Ok(layer)
 }
 
-/// Some keys of `[hub]` are flags of the commands that run a hub or talk to it.
-fn flags_in_hub_table(program: &Command, command: &str, mut tables: Table) -> Table {
-    let mut keys = tables.remove("hub").and_then(|hub| hub.into_table().ok()).unwrap_or_default();
-    keys.retain(|key, _| ["listen", "token", "no_auth"].contains(&key.as_str()));
+/// Some keys of `[hub]` are flags of the commands that run a hub or talk to it, and those of
+/// `[tracking]` are flags of every command but `serve` that has `--track`.
+fn flags_in_tables(program: &Command, command: &str, mut tables: Table) -> Table {
+    let mut keys_of =
+        |name| tables.remove(name).and_then(|table| table.into_table().ok()).unwrap_or_default();
     let has_flag = |id| {
         program
             .find_subcommand(command)
             .is_some_and(|command| command.get_arguments().any(|flag| flag.get_id() == id))
     };
+    let mut keys = keys_of("hub");
+    keys.retain(|key, _| ["listen", "token", "no_auth"].contains(&key.as_str()));
     if has_flag("hub") {
         let address = keys
             .remove("listen")
             .map(|address| address.to_string().replace("0.0.0.0", "127.0.0.1"));
         keys.extend(address.map(|address| ("hub".into(), address.into())));
     } else if !has_flag("data_dir") {
-        keys.clear();
+        keys = keys_of("tracking");
+        let backend = keys.remove("backend");
+        keys.extend(backend.map(|backend| ("track".into(), backend)));
     }
     keys
 }

@@ -8,6 +8,7 @@ mod files;
 mod layers;
 mod pool;
 mod servers;
+mod tracking;
 mod values;
 mod work;
 
@@ -16,5 +17,6 @@ pub use files::{ReadSettings, WriteSettings};
 pub use layers::with_defaults;
 pub use pool::PoolSettings;
 pub use servers::ServerSettings;
+pub use tracking::TrackingSettings;
 pub use values::{listen_address, secret};
 pub use work::FilterSettings;

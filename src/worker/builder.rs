@@ -5,9 +5,11 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use super::function::Function;
+use super::watch::Watch;
 use super::{Filter, Processor, WorkError, Worker};
 use crate::machine::cores;
 use crate::serving::Door;
+use crate::tracking::Tracker;
 
 /// The settings of a [`Worker`]. By default it listens on a free loopback port.
 #[derive(Default)]
@@ -15,6 +17,7 @@ use crate::serving::Door;
 pub struct WorkerBuilder {
     door: Door,
     slots: Option<usize>,
+    watch: Watch,
 }
 
 impl WorkerBuilder {
@@ -83,6 +86,11 @@ impl WorkerBuilder {
         self.start(Arc::new(Function::of_records(process)))
     }
 
+    pub(crate) fn tracker(mut self, tracker: Option<Arc<Tracker>>) -> Self {
+        self.watch.tracker = tracker;
+        self
+    }
+
     pub(crate) fn serve_filter(mut self, filter: &Filter) -> io::Result<Worker> {
         self.slots = self.slots.or(filter.usual_slots());
         self.start(filter.processor().map_err(io::Error::other)?)
@@ -91,6 +99,6 @@ impl WorkerBuilder {
     fn start(self, processor: Arc<dyn Processor>) -> io::Result<Worker> {
         let (listener, guard) = self.door.open()?;
         let slots = self.slots.unwrap_or_else(cores).clamp(1, u16::MAX.into());
-        Worker::start(listener, guard, slots, processor)
+        Worker::start(listener, guard, slots, self.watch, processor)
     }
 }

@@ -1,4 +1,4 @@
-//! The worker protocol's two routes.
+//! The worker protocol's two routes, and the worker's metrics.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::Semaphore;
 
+use super::watch::Watch;
 use super::{Processor, WorkError, WorkerBuilder};
 use crate::protocol::MOST_BODY_BYTES;
 use crate::serving::{DRAIN_TIME, Guard, Listening, Site};
@@ -27,6 +28,7 @@ struct Service {
     /// Bounds the chunks in memory. The rest stay in their senders' hands.
     intake: Semaphore,
     is_stopping: AtomicBool,
+    watch: Watch,
     processor: Arc<dyn Processor>,
 }
 
@@ -50,6 +52,7 @@ impl Worker {
         listener: TcpListener,
         guard: Guard,
         slots: usize,
+        watch: Watch,
         processor: Arc<dyn Processor>,
     ) -> io::Result<Self> {
         let service = Service {
@@ -58,6 +61,7 @@ impl Worker {
             slots: Arc::new(Semaphore::new(slots)),
             intake: Semaphore::new(slots + MOST_WAITING_CHUNKS),
             is_stopping: AtomicBool::new(false),
+            watch,
             processor,
         };
         Listening::start(listener, Arc::new(service)).map(Self)
@@ -69,6 +73,7 @@ impl Site for Service {
         routes
             .app_data(web::Data::from(self))
             .service(web::resource("/ping").get(ping))
+            .service(web::resource("/metrics").get(metrics))
             .service(web::resource("/process").post(process));
     }
 
@@ -106,13 +111,22 @@ impl Service {
             Some(b'\n') => {}
             Some(_) => chunk = Bytes::from([&chunk[..], b"\n"].concat()),
         }
-        let slot = self.slots.clone().acquire_owned().await?;
-        self.processor.process(chunk, slot).await
+        let process = async {
+            let slot = self.slots.clone().acquire_owned().await?;
+            self.processor.process(chunk.clone(), slot).await
+        };
+        self.watch.over(request, &chunk, process).await
     }
 }
 
 async fn ping(request: HttpRequest, service: web::Data<Service>) -> HttpResponse {
     service.admit(&request).map_or_else(refuse, |()| HttpResponse::Ok().body("ok\n"))
+}
+
+async fn metrics(request: HttpRequest, service: web::Data<Service>) -> HttpResponse {
+    service
+        .admit(&request)
+        .map_or_else(refuse, |()| service.watch.metrics(service.slot_count).into_response())
 }
 
 async fn process(

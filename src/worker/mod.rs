@@ -11,6 +11,7 @@ mod local;
 mod persistent;
 mod shell;
 mod tether;
+mod watch;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;

@@ -19,6 +19,8 @@ mod resume;
 mod run;
 mod services;
 mod settings;
+mod tracking;
+mod watching;
 
 #[test]
 fn killing_and_freezing_workers_and_the_run_loses_and_doubles_nothing() {

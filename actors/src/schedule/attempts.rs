@@ -8,7 +8,7 @@ use super::timings::Load;
 use super::tuner::Sample;
 use super::{AttemptId, Moment, Order, Schedule, silence};
 use crate::event::Event;
-use crate::{Failure, FailureKind, Records, Reply, Request, ServerNumber};
+use crate::{Departure, Failure, FailureKind, Records, Reply, Request, ServerNumber};
 
 #[derive(Debug)]
 pub(super) enum Purpose {
@@ -38,6 +38,17 @@ pub(super) struct Attempt {
 impl Schedule {
     pub(super) fn send_chunk(&mut self, key: ChunkKey, server: ServerNumber) {
         let Some(mut chunk) = self.chunks.remove(&key) else { return };
+        let cause = match &chunk.resend_cause {
+            Some((failed_on, failure)) => {
+                Some(format!("after server {failed_on} failed: {failure}"))
+            }
+            None if !chunk.live.is_empty() => Some("as a copy of an overdue chunk".into()),
+            None => (chunk.has_left || chunk.is_fragment)
+                .then(|| "in the search for what made its chunk fail".into()),
+        };
+        let departure = Departure { first: key.first, records: chunk.records.len(), server, cause };
+        self.report(Event::ChunkSent { lane: key.lane, departure });
+        chunk.has_left = true;
         if let Some((failed_on, failure)) = chunk.resend_cause.take() {
             let chunk = chunk.label();
             self.report(Event::ChunkResent { chunk, server: failed_on, failure, next: server });
@@ -110,7 +121,11 @@ impl Schedule {
         self.next_request_at = self.after(self.config.request_interval);
         self.wake_at(self.after(attempt.timeout.min(silence::LEAST_PATIENCE)));
         self.tell(attempt.server, Order::Send { attempt: attempt.id, request });
-        self.report(Event::AttemptStarted { server: attempt.server });
+        self.report(Event::AttemptStarted {
+            server: attempt.server,
+            attempt: attempt.id,
+            records: attempt.load.records,
+        });
         self.attempts.insert(attempt.id, attempt);
     }
 
@@ -136,7 +151,7 @@ impl Schedule {
         {
             chunk.live.retain(|&live| live != id);
         }
-        self.report(Event::AttemptEnded { server: attempt.server });
+        self.report(Event::AttemptEnded { server: attempt.server, attempt: id });
         Some(attempt)
     }
 
@@ -232,7 +247,12 @@ impl Schedule {
     }
 
     fn attempt_failed(&mut self, attempt: &Attempt, failure: Failure) {
-        self.report(Event::AttemptFailed { server: attempt.server, failure: failure.clone() });
+        self.report(Event::AttemptFailed {
+            server: attempt.server,
+            records: attempt.load.records,
+            took: self.now - attempt.sent_at,
+            failure: failure.clone(),
+        });
         // A failed probe of a server's size is no mark against the server.
         let was_probe = self.servers[attempt.server].size_cap.is_probe(attempt.load.records);
         self.blame(attempt, &failure, was_probe);

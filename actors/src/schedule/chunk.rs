@@ -42,6 +42,7 @@ pub(super) struct Chunk {
     pub whole: Option<Whole>,
     /// Its attempts in flight, oldest first: none, one, or one and a copy.
     pub live: Vec<AttemptId>,
+    pub has_left: bool,
     pub copies: u32,
     pub last_sent_at: Moment,
     /// The first server to consider for its next attempt.
@@ -74,6 +75,7 @@ impl Chunk {
             is_fragment: false,
             whole: None,
             live: Vec::new(),
+            has_left: false,
             copies: 0,
             last_sent_at: Moment::ZERO,
             next_server: server,

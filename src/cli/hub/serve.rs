@@ -10,7 +10,8 @@ use crate::cli::{Abort, Exit, General, signals};
 use crate::hub::{Hub, HubError, HubSettings};
 use crate::server::HubServer;
 use crate::serving::Door;
-use crate::settings::listen_address;
+use crate::settings::{listen_address, secret};
+use crate::tracking::Backend;
 
 #[derive(clap::Args)]
 struct Folder {
@@ -60,6 +61,10 @@ pub(in crate::cli) struct Serve {
     #[arg(long)]
     no_auth: bool,
 
+    /// The tracking back end, in place of the one in the settings
+    #[arg(long, value_name = "BACKEND", value_parser = secret::<Backend>())]
+    track: Option<Backend>,
+
     #[command(flatten)]
     folder: Folder,
 }
@@ -75,6 +80,8 @@ impl Serve {
             no_auth: self.no_auth,
         };
         let (listener, guard) = door.open().map_err(|error| error.to_string())?;
+        settings.address = Some(listener.local_addr()?);
+        settings.tracking.backend = self.track.clone().or(settings.tracking.backend);
         let (stop, stopped) = mpsc::channel::<()>();
         signals::on_first(move || drop(stop))?;
         let hub = Hub::open(&settings)?;

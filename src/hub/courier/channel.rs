@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use chunkrelay_actors::{LaneOptions, Outdates, Part, Records};
+use chunkrelay_actors::{LaneOptions, Observer, Outdates, Part, Records};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::hub::Core;
@@ -42,7 +42,13 @@ impl<'a> Channel<'a> {
 
     /// Sends `records`, which are from `parcels`. `name` tells this sending from any other of the
     /// hub's to this child. It never ends if the hub is stopping.
-    pub async fn send(&self, name: &str, parcels: &[Arc<Parcel>], records: Records) -> Vec<Part> {
+    pub async fn send(
+        &self,
+        name: &str,
+        parcels: &[Arc<Parcel>],
+        records: Records,
+        observer: Option<Observer>,
+    ) -> Vec<Part> {
         let (plan, own) = (self.core.plan.clone(), parcels.to_vec());
         let outdates = Outdates::new(move |record| {
             let reference = Document::parse(record, &plan.reference_field)
@@ -61,6 +67,7 @@ impl<'a> Channel<'a> {
                 .filter(|_| !self.child.habits.mixes_jobs)
                 .map(Into::into),
             outdates: Some(outdates),
+            observer,
             ..LaneOptions::default()
         };
         match self.child.pool.process(lane, records).await {

@@ -99,7 +99,7 @@ impl Courier<'_> {
             let channel = self.channel;
             let name = format!("hurry-{:016x}", fastrand::u64(..));
             self.running.push(Box::pin(async move {
-                channel.send(&name, &[], Records::from_lines(SYNC_RECORD)).await;
+                channel.send(&name, &[], Records::from_lines(SYNC_RECORD), None).await;
                 None
             }));
         }

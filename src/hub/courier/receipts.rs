@@ -4,15 +4,17 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::hub::error::{HubError, Result};
-use crate::hub::parcels::{Parcel, ParcelId};
+use crate::hub::parcels::{Entry, Parcel, ParcelId};
 use crate::hub::placements;
 use crate::hub::plan::Plan;
 use crate::hub::rejects::{Rejection, Stage};
 use crate::hub::store::Change;
+use crate::hub::trail;
 use crate::protocol::JobStatus;
 use crate::protocol::index::Ticket;
 use crate::records::Action;
 use crate::sql::{Packed, Sql};
+use crate::tracking::Kind;
 
 /// Where a parcel stands once all of it has been sent. Entries are given by their place in it.
 #[derive(Default, Serialize, Deserialize)]
@@ -67,8 +69,29 @@ pub(super) fn record(
         let name_it = "UPDATE deliveries SET child_job = ? WHERE child = ? AND job IN (SELECT job FROM waits WHERE parcel = ?)";
         change.run(name_it, (id, parcel.child, parcel.id))?;
     }
+    let mut has_arrived = vec![true; parcel.entries.len()];
+    standing
+        .undone
+        .iter()
+        .filter_map(|(place, _)| *place)
+        .for_each(|place| has_arrived[place] = false);
+    let arrived = || {
+        parcel
+            .entries
+            .iter()
+            .zip(&has_arrived)
+            .filter_map(|(entry, has_arrived)| has_arrived.then_some(entry))
+    };
+    let was_accepted = change.finds("SELECT 1 FROM acceptances WHERE parcel = ?", [parcel.id])?;
+    if !was_accepted {
+        trail::note_parcel(change, Kind::Indexed, parcel, None, arrived())?;
+    }
     if is_final {
-        return settle(change, plan, parcel, &standing.undone);
+        // With polling off, nobody finds out what became of a child's job.
+        if was_accepted || standing.child_job.is_none() {
+            trail::note_parcel(change, Kind::Committed, parcel, None, arrived())?;
+        }
+        return settle(change, plan, parcel, &standing.undone, arrived());
     }
     let status = standing.open.iter().map(|job| job.status).min().unwrap_or(JobStatus::Processing);
     change.run(
@@ -78,11 +101,12 @@ pub(super) fn record(
     Ok(())
 }
 
-fn settle(
+fn settle<'a>(
     change: &Change<'_>,
     plan: &Plan,
     parcel: &Parcel,
     undone: &[(Option<usize>, Undone)],
+    arrived: impl Iterator<Item = &'a Entry>,
 ) -> Result<()> {
     let is_plain =
         undone.is_empty() && parcel.entries.iter().all(|entry| entry.action != Action::Delete);
@@ -97,9 +121,7 @@ fn settle(
     };
     let lines: Vec<_> = records.iter().flat_map(|records| records.iter()).collect();
     let (waiters, field) = (parcel.remove(change)?, &plan.reference_field);
-    let mut has_arrived = vec![true; parcel.entries.len()];
     for (place, Undone { status, error }) in undone {
-        place.inspect(|&place| has_arrived[place] = false);
         let entry = place.map(|place| &parcel.entries[place]);
         let jobs: Vec<_> = waiters
             .iter()
@@ -125,12 +147,7 @@ fn settle(
             placements::note_not_arrived(change, reference, sequence)?;
         }
     }
-    for (entry, _) in parcel
-        .entries
-        .iter()
-        .zip(has_arrived)
-        .filter(|(entry, has_arrived)| *has_arrived && entry.action == Action::Delete)
-    {
+    for entry in arrived.filter(|entry| entry.action == Action::Delete) {
         if let Some(reference) = entry.reference(&lines, field) {
             placements::clear_leftover(change, &reference, parcel.child, entry.sequence)?;
         }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkrelay_actors::{Part, Records};
+use chunkrelay_actors::{Observer, Part, Records};
 use futures_util::future::join_all;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -14,10 +14,12 @@ use super::receipts::{self, ChildJob, Standing, Undone};
 use crate::hub::error::{HubError, Result};
 use crate::hub::parcels::{Entry, Parcel};
 use crate::hub::routing::hash;
+use crate::hub::trail;
 use crate::protocol::index::{Blame, OnSync, Progress, Receipt, SYNC_RECORD};
 use crate::protocol::{JobStatus, poll_pause};
 use crate::records::Action;
 use crate::sql::Sql;
+use crate::tracking::Kind;
 
 /// One operation: a parcel's place in the shipment, and an entry's in that parcel. A sync has none.
 type Slot = (usize, Option<usize>);
@@ -140,8 +142,10 @@ impl<'a> Shipment<'a> {
         if is_sync {
             self.channel.has_unsynced.set(false);
         }
-        for sent in
-            join_all(groups.iter().zip(first..).map(|(group, nth)| self.send(group, nth))).await
+        for sent in join_all(
+            groups.iter().zip(first..).map(|(group, nth)| self.send(group, nth, first > 0)),
+        )
+        .await
         {
             self.take_receipts(sent);
         }
@@ -149,14 +153,40 @@ impl<'a> Shipment<'a> {
         self.is_stored = false;
     }
 
-    async fn send(&self, group: &[Slot], nth: usize) -> Sent {
+    async fn send(&self, group: &[Slot], nth: usize, is_repeat: bool) -> Sent {
         let store = &self.channel.core.store;
         let _room = self.channel.room_for(store.insist(async || self.size_of(group)).await).await;
         let (mut sent, text) = store.insist(async || self.load(group)).await;
         // A restart cuts the first group as before, so the child can tell that it has seen it.
         let name = format!("{:016x}.{nth}", self.parcels[0].nonce);
-        sent.parts = self.channel.send(&name, &self.parcels, Records::from_lines(text)).await;
+        let observer = self
+            .channel
+            .core
+            .shipper
+            .as_ref()
+            .map(|_| self.observer(sent.slots.clone(), is_repeat));
+        sent.parts =
+            self.channel.send(&name, &self.parcels, Records::from_lines(text), observer).await;
         sent
+    }
+
+    /// Notes each request that holds any of `slots`.
+    fn observer(&self, slots: Vec<Slot>, is_repeat: bool) -> Observer {
+        let (post, parcels) = (self.channel.core.store.poster(), self.parcels.clone());
+        Observer::new(move |departure| {
+            let kind = if is_repeat { Kind::Retried } else { Kind::of(departure) };
+            for slots in slots[departure.first as usize..][..departure.records]
+                .chunk_by(|one, other| one.0 == other.0)
+            {
+                let (parcel, places, how) =
+                    (parcels[slots[0].0].clone(), slots.to_vec(), departure.to_string());
+                post(Box::new(move |change| {
+                    let entries =
+                        places.iter().filter_map(|(_, place)| parcel.entries.get((*place)?));
+                    trail::note_parcel(change, kind, &parcel, Some(&how), entries)
+                }));
+            }
+        })
     }
 
     /// Judged by the mean length of a line in each block.

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::engines::{Engine, chinook};
+use super::engines::chinook;
 use super::{assert_rejects, delete, rounds};
 use crate::support::{
-    Answer, Dial, Folder, HubProcess, MapChild, child, dead_url, lines, reference_of, sleep_ms,
-    wait_until,
+    Answer, Dial, Folder, HubProcess, MapChild, Service, child, dead_url, lines, reference_of,
+    sleep_ms, wait_until,
 };
 
 const MUSIC: &str = r#"
@@ -454,7 +454,7 @@ fn inspect_shows_a_document_its_links_its_aggregate_and_what_it_touches() {
 #[test]
 #[ignore = "needs Meilisearch in the folder SERVICES, and the data in CHINOOK"]
 fn chinook_in_any_order_ends_as_347_albums_and_renaming_an_artist_resends_only_theirs() {
-    let (meili, mut documents) = (Engine::meilisearch(), chinook());
+    let (meili, mut documents) = (Service::start("meilisearch"), chinook());
     fastrand::Rng::with_seed(1).shuffle(&mut documents);
     let hub = HubProcess::start(&format!(
         "{}kind = 'meilisearch'\nindex = 'albums'\n{MUSIC}",

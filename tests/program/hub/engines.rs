@@ -1,16 +1,12 @@
 //! Search engines as children: stand-ins for their odd moments, and then the real ones.
 
 use std::collections::HashSet;
-use std::process::Command;
 use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
 use super::{assert_rejects, delete, numbered};
-use crate::support::{
-    Answer, Dial, Folder, HubProcess, Mock, Running, child, dead_url, installed, request,
-    wait_until,
-};
+use crate::support::{Answer, Dial, HubProcess, Mock, Service, child};
 
 fn engine(kind: &str, url: &str) -> String {
     format!("{}kind = '{kind}'\nindex = 'things'\n", child(kind, url))
@@ -100,44 +96,6 @@ fn a_meilisearch_task_that_fails_is_narrowed_down_and_one_with_a_reused_id_is_no
     hub.settle(numbered([1]), "invalid_id");
 }
 
-pub(super) struct Engine {
-    pub url: String,
-    command: Command,
-    process: Option<Running>,
-    _folder: Folder,
-}
-
-impl Engine {
-    pub fn meilisearch() -> Self {
-        Self::start("meilisearch")
-    }
-
-    fn start(kind: &str) -> Self {
-        let (folder, url) = (Folder::new(), dead_url());
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/engine"));
-        command
-            .args([kind, &installed(kind), url.rsplit(':').next().unwrap()])
-            .arg(folder.path(""));
-        let mut engine = Self { url, command, process: None, _folder: folder };
-        engine.revive();
-        engine
-    }
-
-    fn revive(&mut self) {
-        self.process = Some(Running::start(self.command.stdout(std::process::Stdio::null())));
-        wait_until("the engine is up", || {
-            assert_eq!(self.process.as_mut().unwrap().child.try_wait().unwrap(), None);
-            request(&self.url, "GET /", &[], "").is_ok_and(|reply| reply.status == 200)
-        });
-    }
-
-    pub fn ask(&self, line: &str, body: &Value) -> Value {
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let reply = request(&self.url, line, &["content-type: application/json"], body).unwrap();
-        serde_json::from_str(&reply.text).unwrap()
-    }
-}
-
 pub(super) fn chinook() -> Vec<Value> {
     let text =
         std::fs::read_to_string(std::env::var("CHINOOK").expect("CHINOOK is not set")).unwrap();
@@ -148,7 +106,7 @@ pub(super) fn chinook() -> Vec<Value> {
 #[ignore = "needs Meilisearch and OpenSearch in the folder SERVICES, and the data in CHINOOK"]
 fn chinook_is_mirrored_to_both_engines_while_one_is_killed_and_restarted() {
     let (mut meili, search, documents) =
-        (Engine::meilisearch(), Engine::start("opensearch"), chinook());
+        (Service::start("meilisearch"), Service::start("opensearch"), chinook());
     let hub = HubProcess::start(
         &(engine("meilisearch", &meili.url) + &engine("opensearch", &search.url)),
     );
@@ -156,7 +114,7 @@ fn chinook_is_mirrored_to_both_engines_while_one_is_killed_and_restarted() {
     let (mut jobs, mut parts) = (Vec::new(), documents.chunks(300));
     jobs.extend(parts.by_ref().take(7).map(|part| hub.push(part.to_vec())));
     hub.ends(&jobs[0], "finished");
-    meili.process = None;
+    meili.crash();
     jobs.extend(parts.map(|part| hub.push(part.to_vec())));
     hub.wait_for(jobs.last().unwrap(), "to_be_sent to_be_sent finished");
     meili.revive();

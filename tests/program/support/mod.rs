@@ -4,6 +4,7 @@ mod http;
 mod hub;
 mod mock;
 mod process;
+mod service;
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ pub use http::{Reply, request};
 pub use hub::{Dial, Documents, HubProcess, MapChild, Shelf, apply, child, lines, reference_of};
 pub use mock::{Answer, Mock, Request};
 pub use process::{Ended, Running, WorkerProcess};
+pub use service::Service;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_chunkrelay");
 /// Only a test that has already failed waits this long.

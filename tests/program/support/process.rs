@@ -63,6 +63,10 @@ impl Running {
         self.stdout.so_far()
     }
 
+    pub fn stderr(&self) -> String {
+        self.stderr.so_far()
+    }
+
     pub fn wait_for_log(&self, text: &str) {
         wait_until(&format!("the log says {text:?}"), || self.stderr.so_far().contains(text));
     }

@@ -1,0 +1,187 @@
+//! Events in PostgreSQL, which any number of components can share.
+
+use std::borrow::Cow;
+use std::error::Error;
+use std::io::{self, BufWriter, Write};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::{Client, Config, NoTls};
+
+use super::{Access, Connection, Filter, Take, VERSION, check_version};
+use crate::tracking::event::Event;
+use crate::tracking::segment::Segment;
+use crate::units::Timestamp;
+
+/// Components that start together must not make the tables together.
+const TABLES: &str = r#"
+    SELECT pg_advisory_xact_lock(hashtext('chunkrelay events'));
+    CREATE TABLE IF NOT EXISTS events (
+        time timestamptz NOT NULL, reference text COLLATE "C" NOT NULL, event text NOT NULL,
+        source text NOT NULL, batch text, job text, detail text
+    );
+    CREATE INDEX IF NOT EXISTS events_by_reference ON events (reference);
+    CREATE TABLE IF NOT EXISTS events_spools (spool text PRIMARY KEY, segment text NOT NULL);
+    CREATE TABLE IF NOT EXISTS events_version (version integer PRIMARY KEY);"#;
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+const SILENCE_TIME: Duration = Duration::from_secs(30);
+/// PostgreSQL counts from 2000.
+const EPOCH_MICROSECONDS: i64 = 946_684_800_000_000;
+const COPY_HEAD: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct Address {
+    config: Config,
+    pub(super) shown: String,
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let example = "write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any odd character in the password percent-encoded";
+        let (mut config, mut shown) =
+            text.parse::<Config>().ok().zip(reqwest::Url::parse(text).ok()).ok_or(example)?;
+        let plain: Vec<_> =
+            shown.query_pairs().into_owned().filter(|(key, _)| key != "password").collect();
+        let _ = shown.set_password(None);
+        shown.set_query(None);
+        if !plain.is_empty() {
+            shown.query_pairs_mut().extend_pairs(plain);
+        }
+        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+            config.password(password);
+        }
+        let connect_time = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIME);
+        config
+            .application_name("chunkrelay")
+            .connect_timeout(connect_time)
+            .tcp_user_timeout(SILENCE_TIME)
+            .keepalives_idle(SILENCE_TIME);
+        Ok(Self { config, shown: shown.into() })
+    }
+}
+
+impl Address {
+    pub(super) fn connect(&self, access: Access) -> io::Result<Client> {
+        let connect = || {
+            let mut client = self.config.connect(NoTls)?;
+            let has_tables: bool = client
+                .query_one("SELECT to_regclass('events_version') IS NOT NULL", &[])?
+                .try_get(0)?;
+            if access == Access::Write && !has_tables {
+                client.batch_execute(&format!(
+                    "{TABLES} INSERT INTO events_version VALUES ({VERSION}) ON CONFLICT DO NOTHING"
+                ))?;
+            }
+            let version: Option<i32> =
+                client.query_one("SELECT max(version) FROM events_version", &[])?.try_get(0)?;
+            Ok((client, version.unwrap_or(0)))
+        };
+        let (client, version) = connect().map_err(failed)?;
+        check_version(version).map(|()| client)
+    }
+}
+
+/// The crate's own message is only the kind of error.
+fn failed(error: postgres::Error) -> io::Error {
+    io::Error::other(
+        error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")),
+    )
+}
+
+/// PostgreSQL's text cannot hold NUL, so it gets the symbol for that.
+fn storable(text: &str) -> Cow<'_, str> {
+    if text.contains('\0') { text.replace('\0', "\u{2400}").into() } else { text.into() }
+}
+
+fn push_field(row: &mut Vec<u8>, text: Option<&str>) {
+    let text = text.map(storable);
+    row.extend(text.as_ref().map_or(-1, |text| text.len() as i32).to_be_bytes());
+    row.extend_from_slice(text.as_deref().unwrap_or_default().as_bytes());
+}
+
+/// In COPY's binary format, where all of a row but its reference can be made once for an entry.
+fn write_rows(segment: &Segment, out: &mut impl Write) -> io::Result<()> {
+    out.write_all(COPY_HEAD)?;
+    for entry in &segment.entries {
+        let mut row = [
+            &7_i16.to_be_bytes()[..],
+            &8_i32.to_be_bytes(),
+            &(entry.time.0 - EPOCH_MICROSECONDS).to_be_bytes(),
+        ]
+        .concat();
+        for text in [
+            Some(&entry.kind.to_string()),
+            Some(&segment.source),
+            entry.batch.as_ref(),
+            entry.job.as_ref(),
+            entry.detail.as_ref(),
+        ] {
+            push_field(&mut row, text.map(String::as_str));
+        }
+        let shared = row.len();
+        for reference in entry.references.iter() {
+            row.truncate(shared);
+            push_field(
+                &mut row,
+                Some(&crate::records::text_of(serde_json::from_slice(reference)?)),
+            );
+            out.write_all(&row)?;
+        }
+    }
+    out.write_all(&(-1_i16).to_be_bytes())
+}
+
+impl Connection for Client {
+    fn commit(&mut self, spool: &str, segment: &Segment, _: bool) -> io::Result<()> {
+        let mut change = self.transaction().map_err(failed)?;
+        let note = "INSERT INTO events_spools VALUES ($1, $2)
+                    ON CONFLICT (spool) DO UPDATE SET segment = $2 WHERE events_spools.segment != $2";
+        if change.execute(note, &[&spool, &segment.id]).map_err(failed)? == 1 {
+            let copy = "COPY events (time, event, source, batch, job, detail, reference) FROM STDIN BINARY";
+            let mut rows =
+                BufWriter::with_capacity(COPY_BUFFER_BYTES, change.copy_in(copy).map_err(failed)?);
+            write_rows(segment, &mut rows)?;
+            rows.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map_err(failed)?;
+        }
+        change.commit().map_err(failed)
+    }
+
+    fn each(&mut self, filter: &Filter, take: Take<'_>) -> io::Result<()> {
+        let sql = format!(
+            "SELECT time, reference, event, source, batch, job, detail FROM events {}",
+            filter.where_clause()
+        );
+        let values =
+            filter.conditions().into_iter().map(|(_, value)| storable(&value).into_owned());
+        let mut rows = self.query_raw(&sql, values).map_err(failed)?;
+        while let Some(row) = rows.next().map_err(failed)? {
+            let optional = |column| row.try_get::<_, Option<String>>(column).map_err(failed);
+            let text = |column| optional(column).map(Option::unwrap_or_default);
+            let event = Event {
+                time: Timestamp::of(row.try_get::<_, SystemTime>(0).map_err(failed)?).to_string(),
+                reference: text(1)?,
+                event: serde_json::from_value(text(2)?.into())?,
+                source: text(3)?,
+                batch: optional(4)?,
+                job: optional(5)?,
+                detail: optional(6)?,
+            };
+            if take(event).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn prune(&mut self, before: Timestamp) -> io::Result<u64> {
+        self.execute(
+            "DELETE FROM events WHERE time < $1::text::timestamptz",
+            &[&before.to_string()],
+        )
+        .map_err(failed)
+    }
+}

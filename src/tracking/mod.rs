@@ -1,0 +1,26 @@
+//! What happened to each document, kept where it can be asked for. It knows nothing of the stages
+//! that report to it.
+//!
+//! ```text
+//! a stage's Entry -> a segment of the spool -> the shipper -> a back end -> Events
+//! ```
+//!
+//! A run or a worker reports through a [`Tracker`]. A hub makes segments itself, from entries that
+//! it has committed with its own changes.
+
+mod backend;
+mod event;
+mod questions;
+mod segment;
+mod settings;
+mod shipper;
+mod spool;
+mod tracker;
+
+pub use backend::{Backend, Filter};
+pub use event::{Entry, Event, Kind, References, source_name};
+pub use questions::{Outcome, SourceSummary, Step, Trace};
+pub use settings::{Settings, WhenFull};
+pub use shipper::Shipper;
+pub use spool::DraftKind;
+pub use tracker::Tracker;
