@@ -21,6 +21,8 @@ mod batch;
 #[doc(hidden)]
 pub mod cli;
 mod consolidate;
+#[cfg(test)]
+mod damage;
 mod files;
 mod hub;
 mod jq;
@@ -33,6 +35,7 @@ mod server;
 mod serving;
 mod settings;
 mod sql;
+mod tls;
 mod toml;
 mod tracking;
 mod units;

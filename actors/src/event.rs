@@ -169,9 +169,11 @@ impl Event {
 }
 
 fn log_server_change(server: usize, from: ServerState, to: ServerState, reason: &str) {
-    use ServerState::{Benched, Down, Silent, Trial, Up};
+    use ServerState::{Benched, Down, Left, Silent, Trial, Up};
     let (event, state) = ("server", to.name());
     match (from, to) {
+        (Left, _) => info!(event, server, state, "server {server} has joined"),
+        (_, Left) => info!(event, server, state, "server {server} has left"),
         // A failed trial is the same trouble going on, and would repeat every few seconds.
         (Trial | Down | Benched, Down | Benched) => {
             debug!(event, server, state, "server {server} is still {state}: {reason}");

@@ -23,7 +23,7 @@ pub use endpoint::{Endpoint, PING_TIMEOUT, Request, ServerNumber};
 pub use histogram::Histogram;
 pub use lane::{Departure, Feed, LaneOptions, Observer, Outdates, Results};
 pub use outcome::{Failure, FailureKind, Part, PoolError, Rejection, Reply};
-pub use pool::Pool;
+pub use pool::{Pool, Roster};
 pub use records::Records;
 pub use status::{ServerState, ServerStatus, Status};
 pub use timeline::{Move, Span, Timeline};

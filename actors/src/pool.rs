@@ -4,13 +4,11 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
 
 use actix::{Actor, Addr, System};
 
 use crate::schedule::{Input, LaneId};
 use crate::supervisor::{Board, Notice, Supervisor};
-use crate::timeline::Recorder;
 use crate::{
     Endpoint, Feed, LaneOptions, Part, PoolConfig, PoolError, Records, Results, Status, Timeline,
     lane,
@@ -21,6 +19,25 @@ use crate::{
 /// Clones share it. It stops on [`Pool::shut_down`], or when its last handle and lane are dropped.
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
+
+/// Changes which servers a [`Pool`] has. It does not keep the pool running.
+pub struct Roster(Addr<Supervisor>);
+
+impl Roster {
+    /// Makes these the pool's servers. An endpoint that the pool has had before keeps its number,
+    /// and a new one gets the next. Those left out finish their chunks, and get no more. An empty
+    /// list changes nothing.
+    pub fn set(&self, endpoints: Vec<Arc<dyn Endpoint>>) {
+        if !endpoints.is_empty() {
+            self.0.do_send(Notice::RosterChanged(endpoints));
+        }
+    }
+
+    /// Whether the pool is still running.
+    pub fn is_in_use(&self) -> bool {
+        self.0.connected()
+    }
+}
 
 struct Shared {
     supervisor: Addr<Supervisor>,
@@ -40,9 +57,9 @@ impl Pool {
         if endpoints.is_empty() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a pool needs a server"));
         }
-        let names = endpoints.iter().map(|endpoint| endpoint.name());
-        let (status, recorder) = (Status::new(names), Recorder::new(endpoints.len()));
-        let board = Arc::new(Mutex::new(Board { status, recorder, started: Instant::now() }));
+        let mut board = Board::new();
+        endpoints.iter().for_each(|endpoint| board.add_server(endpoint.as_ref()));
+        let board = Arc::new(Mutex::new(board));
         let window_bytes = config.window_bytes();
         let supervisor = Supervisor::new(endpoints, config, board.clone());
         let (started, address) = mpsc::channel();
@@ -89,6 +106,11 @@ impl Pool {
             all.extend(parts);
         }
         Ok(all)
+    }
+
+    /// A handle with which servers can join and leave.
+    pub fn roster(&self) -> Roster {
+        Roster(self.0.supervisor.clone())
     }
 
     /// What the pool has done so far.

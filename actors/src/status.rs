@@ -20,6 +20,8 @@ pub enum ServerState {
     Benched,
     /// It passed a ping after being down or benched, which earns it one chunk.
     Trial,
+    /// It is no longer on the [`Roster`](crate::Roster), and only finishes the chunks that it has.
+    Left,
 }
 
 impl ServerState {
@@ -33,6 +35,7 @@ impl ServerState {
             Self::Down => "down",
             Self::Benched => "benched",
             Self::Trial => "trial",
+            Self::Left => "left",
         }
     }
 }
@@ -80,9 +83,13 @@ pub struct Status {
 }
 
 impl Status {
-    pub(crate) fn new(names: impl Iterator<Item = String>) -> Self {
-        let server = |(index, name)| ServerStatus {
-            number: ServerNumber::at(index),
+    pub(crate) fn new() -> Self {
+        Self { chunks: 0, copies: 0, servers: Vec::new() }
+    }
+
+    pub(crate) fn add_server(&mut self, name: String) {
+        self.servers.push(ServerStatus {
+            number: ServerNumber::at(self.servers.len()),
             name,
             state: ServerState::Starting,
             in_flight: 0,
@@ -94,8 +101,7 @@ impl Status {
             failovers: 0,
             last_error: None,
             is_failing: false,
-        };
-        Self { chunks: 0, copies: 0, servers: names.enumerate().map(server).collect() }
+        });
     }
 
     /// Chunks that moved from one server to another.

@@ -1,7 +1,7 @@
 //! The actor that owns the schedule: it tells it the time, carries out its commands and respawns
 //! worker actors. It decides nothing itself.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -24,6 +24,7 @@ pub(crate) enum Notice {
     LaneOpened { lane: LaneId, options: LaneOptions, reader: UnboundedSender<Delivery> },
     Happened(Input),
     WorkerStopped(ServerNumber),
+    RosterChanged(Vec<Arc<dyn Endpoint>>),
     ShutDown,
 }
 
@@ -32,6 +33,7 @@ pub(crate) struct Supervisor {
     started: Instant,
     alarm: Option<(Moment, SpawnHandle)>,
     endpoints: Vec<Arc<dyn Endpoint>>,
+    on_roster: BTreeSet<ServerNumber>,
     workers: Vec<Addr<Worker>>,
     outboxes: HashMap<LaneId, Outbox>,
     board: Arc<Mutex<Board>>,
@@ -42,6 +44,17 @@ pub(crate) struct Board {
     pub status: Status,
     pub recorder: Recorder,
     pub started: Instant,
+}
+
+impl Board {
+    pub fn new() -> Self {
+        Self { status: Status::new(), recorder: Recorder::default(), started: Instant::now() }
+    }
+
+    pub fn add_server(&mut self, endpoint: &dyn Endpoint) {
+        self.status.add_server(endpoint.name());
+        self.recorder.add_server();
+    }
 }
 
 struct Outbox {
@@ -72,6 +85,7 @@ impl Supervisor {
             schedule: Schedule::new(endpoints.len(), config),
             started,
             alarm: None,
+            on_roster: (0..endpoints.len()).map(ServerNumber::at).collect(),
             endpoints,
             workers: Vec::new(),
             outboxes: HashMap::new(),
@@ -81,6 +95,31 @@ impl Supervisor {
 
     fn spawn_worker(&self, server: ServerNumber, context: &Context<Self>) -> Addr<Worker> {
         Worker::spawn(server, self.endpoints[server.index()].clone(), context.address())
+    }
+
+    fn change_roster(&mut self, roster: Vec<Arc<dyn Endpoint>>, context: &mut Context<Self>) {
+        let mut before = mem::take(&mut self.on_roster);
+        for endpoint in roster {
+            let server = self.number_of(endpoint, context);
+            if self.on_roster.insert(server) && !before.remove(&server) {
+                self.step(Input::ServerJoined { server }, context);
+            }
+        }
+        for server in before {
+            self.step(Input::ServerLeft { server }, context);
+        }
+    }
+
+    /// A new endpoint gets the next number, and a worker actor.
+    fn number_of(&mut self, endpoint: Arc<dyn Endpoint>, context: &Context<Self>) -> ServerNumber {
+        let known = self.endpoints.iter().position(|known| Arc::ptr_eq(known, &endpoint));
+        let server = ServerNumber::at(known.unwrap_or(self.endpoints.len()));
+        if known.is_none() {
+            self.board.lock().unwrap_or_else(PoisonError::into_inner).add_server(endpoint.as_ref());
+            self.endpoints.push(endpoint);
+            self.workers.push(self.spawn_worker(server, context));
+        }
+        server
     }
 
     fn step(&mut self, input: Input, context: &mut Context<Self>) {
@@ -186,6 +225,7 @@ impl Handler<Notice> for Supervisor {
                 self.workers[server.index()] = self.spawn_worker(server, context);
                 self.step(Input::WorkerRespawned { server }, context);
             }
+            Notice::RosterChanged(roster) => self.change_roster(roster, context),
             Notice::ShutDown => System::current().stop(),
         }
     }

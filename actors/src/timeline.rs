@@ -60,6 +60,7 @@ pub struct Move {
     pub cause: &'static str,
 }
 
+#[derive(Default)]
 pub(crate) struct Recorder {
     in_flight: BTreeMap<AttemptId, Span>,
     /// For each server, the span that a quick request can still join.
@@ -69,9 +70,8 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(servers: usize) -> Self {
-        let (in_flight, spans, moves) = Default::default();
-        Self { in_flight, growing: vec![None; servers], spans, moves }
+    pub fn add_server(&mut self) {
+        self.growing.push(None);
     }
 
     pub fn apply(&mut self, now: Moment, event: &Event) {

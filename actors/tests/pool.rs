@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use chunkrelay_actors::{
     Endpoint, Failure, LaneOptions, Pool, PoolConfig, PoolError, Records, Reply, Request, Results,
+    ServerState, ServerStatus,
 };
 use futures_executor::block_on;
 use futures_util::future::LocalBoxFuture;
@@ -95,4 +96,36 @@ fn draining_or_shutting_down_gives_a_true_start_and_then_an_error() {
         assert!(numbers(100_000).starts_with(&text));
         assert!(matches!(ending, Err(PoolError::ShutDown)));
     }
+}
+
+#[test]
+fn servers_keep_their_numbers_as_they_leave_and_join_and_a_leaver_finishes_its_chunks() {
+    let echoes = [(); 3].map(|()| Arc::new(Echo { requests: 0.into(), panics_on: &[] }));
+    let roster =
+        |members: &[usize]| members.iter().map(|&index| echoes[index].clone() as _).collect();
+    let mut config = PoolConfig::default();
+    (config.chunk_records, config.hedge) = (5.try_into().ok(), false);
+    let pool = Pool::start(roster(&[0, 1]), config).unwrap();
+    let (mut feed, results) = pool.open(LaneOptions::default());
+    let mut sent = String::new();
+    let mut work_until = |holds: &dyn Fn(&[ServerStatus]) -> bool| {
+        while !holds(&pool.status().servers) {
+            assert!(sent.len() < 1_000_000, "it never came about");
+            sent += &numbers(20);
+            block_on(feed.send(Records::from_lines(numbers(20)))).unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    };
+    work_until(&|servers| servers[0].in_flight > 0);
+    pool.roster().set(roster(&[2, 1]));
+    work_until(&|servers| servers[0].state == ServerState::Left && servers[0].in_flight == 0);
+    let when_it_left = pool.status().servers[0].chunks;
+    work_until(&|servers| servers[2].chunks > 20);
+    assert_eq!(echoes[0].requests.load(SeqCst) as u64, when_it_left);
+    pool.roster().set(roster(&[0]));
+    work_until(&|servers| servers[0].chunks > when_it_left + 5);
+
+    drop(feed);
+    assert_eq!(collect(results).0, sent);
+    assert_eq!((pool.status().servers.len(), pool.status().failovers()), (3, 0));
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
-use super::disk::{RealDisk, beside, open_to_append};
+use super::disk::{RealDisk, beside};
 use super::journal::{Journal, Sinks};
 use super::last_step::LastStep;
 use super::log::Log;
@@ -51,7 +51,8 @@ impl Destination {
     pub fn claim(plan: &Plan) -> Result<Self, Error> {
         let named = plan.output.as_deref().filter(|path| path.as_os_str() != "-");
         let file = named.map(regular_file).transpose()?.flatten();
-        let journal = file.map(|output| Journal { disk: Arc::new(RealDisk), output });
+        let disk = Arc::new(RealDisk::for_output(file.as_deref()));
+        let journal = file.map(|output| Journal { disk: disk.clone(), output });
         let beside_output =
             named.filter(|_| journal.is_some()).map(|path| beside(path, ".rejects.jsonl"));
         let rejects = plan.rejects.clone().or(beside_output);
@@ -64,7 +65,7 @@ impl Destination {
         let rejects = match rejects {
             None => Log::stream("standard error", duplicate(io::stderr().as_fd())?),
             Some(path) => match regular_file(&path)? {
-                Some(_) => Log::file(path, Arc::new(RealDisk)),
+                Some(_) => Log::file(path, disk.clone()),
                 None => open_stream(&path)?,
             },
         };
@@ -169,7 +170,10 @@ fn duplicate(stream: BorrowedFd<'_>) -> Result<File, Error> {
 }
 
 fn open_stream(path: &Path) -> Result<Log, Error> {
-    Ok(Log::stream(path, open_to_append(path).map_err(cannot_write(path))?))
+    Ok(Log::stream(
+        path,
+        RealDisk::for_output(None).open_to_append(path).map_err(cannot_write(path))?,
+    ))
 }
 
 fn claim_file(journal: Journal, plan: &Plan) -> Result<Output, Error> {
@@ -180,7 +184,9 @@ fn claim_file(journal: Journal, plan: &Plan) -> Result<Output, Error> {
             "{output} exists, and a replay would replace it; name a new output"
         )));
     }
-    let lock = open_to_append(&partial).map_err(cannot_write(&partial))?;
+    let lock = RealDisk::for_output(Some(output))
+        .open_to_append(&partial)
+        .map_err(cannot_write(&partial))?;
     match lock.try_lock() {
         // The other run may have renamed the file between our opening and our locking it.
         Ok(()) if is_at(&lock, &partial) => {}
@@ -194,7 +200,7 @@ fn claim_file(journal: Journal, plan: &Plan) -> Result<Output, Error> {
             tracing::warn!("{} cannot be locked against a second run: {error}", partial.display());
         }
     }
-    // A private output stays private when it is replaced.
+    // Whatever the umask, and whenever the partial file was made.
     if let Ok(older) = fs::metadata(output) {
         let _ = lock.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(
             older.mode() & 0o777 | 0o600,

@@ -2,14 +2,21 @@
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::files::{folder_of, sync_folder};
 
+const OWNER_ONLY: u32 = 0o600;
+
 pub(super) trait Disk: Send + Sync {
     /// Opens a file to append to, creating it if need be.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
+    /// The same, for a file that only its owner has any use for.
+    fn open_private(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        self.open(path)
+    }
     /// A file that does not exist reads as `None`.
     fn read(&self, path: &Path) -> io::Result<Option<Box<dyn Read>>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -27,11 +34,31 @@ pub(super) trait DiskFile: Send + Sync {
     fn evict(&self, _bytes: u64) {}
 }
 
-pub(super) struct RealDisk;
+#[derive(Clone, Copy)]
+pub(super) struct RealDisk {
+    /// Of the files that it makes, before the umask.
+    mode: u32,
+}
+
+impl RealDisk {
+    /// If the output that is being replaced was private, so is all that holds its records.
+    pub fn for_output(output: Option<&Path>) -> Self {
+        let older = output.and_then(|output| fs::metadata(output).ok());
+        Self { mode: older.map_or(0o666, |older| older.mode() & 0o777 | OWNER_ONLY) }
+    }
+
+    pub fn open_to_append(self, path: &Path) -> io::Result<File> {
+        File::options().append(true).create(true).mode(self.mode).open(path)
+    }
+}
 
 impl Disk for RealDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(open_to_append(path)?))
+        Ok(Arc::new(self.open_to_append(path)?))
+    }
+
+    fn open_private(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        Self { mode: OWNER_ONLY }.open(path)
     }
 
     fn read(&self, path: &Path) -> io::Result<Option<Box<dyn Read>>> {
@@ -82,10 +109,6 @@ impl DiskFile for File {
             let _ = rustix::fs::fadvise(self, 0, Some(bytes), rustix::fs::Advice::DontNeed);
         }
     }
-}
-
-pub(super) fn open_to_append(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).open(path)
 }
 
 pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {

@@ -173,7 +173,7 @@ impl Commit {
         }
         let (draft, path) = (self.journal.draft(), self.journal.checkpoint());
         let replace = || {
-            let file = disk.open(&draft)?;
+            let file = disk.open_private(&draft)?;
             file.truncate(0)?;
             file.append(&[self.checkpoint.encode()?.as_bytes()])?;
             file.sync()?;

@@ -43,12 +43,11 @@ pub struct Tally {
 
 impl Tally {
     pub(super) fn new(inputs: &[Input]) -> Self {
-        let size = |input: &Input| input.metadata.is_file().then_some(input.metadata.len());
         Self {
             counts: Mutex::default(),
             latest_rejects: Mutex::default(),
             bytes_read: Arc::default(),
-            total_bytes: inputs.iter().map(size).sum(),
+            total_bytes: inputs.iter().map(Input::size).sum(),
         }
     }
 

@@ -14,8 +14,8 @@ pub(super) struct Trail {
     unsettled: Mutex<(u64, Records)>,
 }
 
-fn place(Origin { input, line }: &Origin) -> String {
-    format!("{input}:{line}")
+fn place(origin: &Origin) -> String {
+    format!("{}:{}", origin.input, origin.line())
 }
 
 impl Trail {

@@ -29,7 +29,7 @@ pub(super) fn advice(error: &Error, counts: Counts, can_resume: bool) -> Vec<Str
             lines.push(format!(
                 "the first unfinished record is line {} of {}; if it or one soon after is the cause, \
                  remove it, or have its error taken as a reject with --classify STATUS=bad-data",
-                at.line, at.input
+                at.line(), at.input
             ));
         }
     }

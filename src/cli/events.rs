@@ -65,6 +65,7 @@ fn json_line(value: &impl serde::Serialize) -> String {
 
 /// Show a document's path through every component, and where it stopped
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  chunkrelay trace KT-1042 --track sqlite:events.db")]
 pub(super) struct Trace {
     /// The document's reference, or FILE:LINE for a record that has none
     #[arg(value_name = "REFERENCE", allow_negative_numbers = true)]

@@ -1,6 +1,7 @@
 //! The command line: turns settings into calls, and results into words and exit codes.
 
 mod advice;
+mod completions;
 mod events;
 mod hub;
 mod logging;
@@ -32,9 +33,14 @@ enum Cli {
     Hub(Box<hub::Command>),
     Trace(Box<events::Trace>),
     Events(Box<events::Events>),
+    Completions(completions::Arguments),
 }
 
 const AFTER_HELP: &str = "\
+Examples:
+  chunkrelay run in.jsonl -o out.jsonl --server http://gpu1:7401 --server http://gpu2:7401
+  chunkrelay run in.jsonl -o out.jsonl --exec 'python3 score.py' --persistent
+
 Any flag can also be set as CHUNKRELAY_CHUNK_RECORDS=500 in the environment, or as
 chunk_records = 500 in the file given to -c. Flags outrank variables, which outrank the file.
 
@@ -86,6 +92,7 @@ impl From<std::io::Error> for Abort {
 
 /// Runs the program with this process's arguments and environment.
 pub fn main() -> ExitCode {
+    crate::machine::allow_all_open_files();
     let exit = parse().and_then(|cli| match cli {
         Cli::Run(arguments) => run::main(&arguments),
         Cli::Worker(arguments) => worker::main(&arguments),
@@ -93,6 +100,7 @@ pub fn main() -> ExitCode {
         Cli::Hub(command) => command.main(),
         Cli::Trace(command) => command.main(),
         Cli::Events(command) => command.main(),
+        Cli::Completions(arguments) => Ok(completions::main(&arguments)),
     });
     ExitCode::from(exit.unwrap_or_else(|abort| {
         logging::fatal(&abort.message);
@@ -113,9 +121,9 @@ fn parse() -> Result<Cli, Abort> {
 fn with_a_flag_for_each_server(given: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let mut words: Vec<OsString> = Vec::new();
     for word in given {
-        let is_url = word
-            .to_str()
-            .is_some_and(|word| word.starts_with("http://") || word.starts_with("https://"));
+        let url = word.to_str().map(|word| word.trim_start_matches("dns+"));
+        let is_url =
+            url.is_some_and(|url| url.starts_with("http://") || url.starts_with("https://"));
         if is_url && words.iter().nth_back(1).is_some_and(|flag| flag == "--server") {
             words.push("--server".into());
         }

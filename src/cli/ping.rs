@@ -8,10 +8,14 @@ use futures_util::stream::FuturesOrdered;
 use serde::Serialize;
 
 use super::{Abort, Exit, General};
+use crate::protocol::Fleet;
 use crate::settings::{ApiSettings, ServerSettings};
 
 /// Show whether each server answers; exits 1 if none does
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  chunkrelay ping --server http://gpu1:7401 --server dns+http://workers:7401"
+)]
 pub(super) struct Arguments {
     /// Print only the URL of the lowest-numbered server that answers
     #[arg(long)]
@@ -49,7 +53,7 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     }
     let mut protocol = arguments.servers.protocol();
     arguments.api.apply(&mut protocol, Default::default())?;
-    let endpoints = protocol.endpoints(&arguments.servers.servers)?;
+    let endpoints = Fleet::new(protocol, &arguments.servers.servers)?.endpoints;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut answers = Vec::new();
     runtime.block_on(async {

@@ -4,7 +4,7 @@ mod dry_run;
 mod job;
 
 use std::io::{self, IsTerminal};
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -20,12 +20,13 @@ use super::report::Report;
 use super::{Abort, Exit, General, logging, signals};
 use crate::batch::{self, Run};
 use crate::machine::cores;
-use crate::protocol::{Address, Protocol, Usage};
+use crate::protocol::{Address, Fleet, Protocol, Usage};
+use crate::records::Shard;
 use crate::server::{self, Subject};
-use crate::serving::{Door, Guard, Listening};
+use crate::serving::{Listening, OpenDoor};
 use crate::settings::{
-    ApiSettings, FilterSettings, PoolSettings, ReadSettings, ServerSettings, TrackingSettings,
-    WriteSettings, listen_address,
+    ApiSettings, DoorSettings, FilterSettings, PoolSettings, ReadSettings, ServerSettings,
+    TrackingSettings, WriteSettings, listen_address,
 };
 use crate::tracking::{Tracker, source_name};
 use crate::worker::{Filter, LocalWorkers};
@@ -69,6 +70,10 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "REJECTS")]
     replay: Option<PathBuf>,
 
+    /// Take only part K, counted from 0, of N even and contiguous parts of the input
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+
     /// Discard an unfinished run to the same output, and start again
     #[arg(long)]
     restart: bool,
@@ -81,9 +86,8 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
     dashboard: Option<SocketAddr>,
 
-    /// Let anyone who can reach the dashboard see it
-    #[arg(long)]
-    no_auth: bool,
+    #[command(flatten)]
+    door: DoorSettings,
 
     /// Print the summary as JSON
     #[arg(long)]
@@ -196,11 +200,8 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     }
 }
 
-fn start_dashboard(
-    (listener, guard): (TcpListener, Guard),
-    subject: Subject,
-) -> io::Result<Listening> {
-    let dashboard = server::watch(listener, guard, subject)?;
+fn start_dashboard(door: OpenDoor, subject: Subject) -> io::Result<Listening> {
+    let dashboard = server::watch(door, subject)?;
     let url = dashboard.url();
     tracing::info!(event = "listening", url, "the dashboard is at {url}");
     Ok(dashboard)
@@ -235,17 +236,10 @@ impl From<batch::Error> for Abort {
 }
 
 impl Arguments {
-    fn open_door(&self) -> Result<Option<(TcpListener, Guard)>, String> {
-        let door = |address| Door {
-            address: Some(address),
-            listener: None,
-            token: self.servers.token.clone(),
-            no_auth: self.no_auth,
-        };
-        self.dashboard
-            .map(|address| door(address).open())
-            .transpose()
-            .map_err(|error| error.to_string())
+    fn open_door(&self) -> Result<Option<OpenDoor>, String> {
+        let Some(address) = self.dashboard else { return Ok(None) };
+        let door = self.door.door(address, self.servers.trust.token.clone())?;
+        door.open().map(Some).map_err(|error| error.to_string())
     }
 
     /// Beside an output that can be resumed, the next run finds what this one leaves in its spool.
@@ -291,7 +285,7 @@ impl Arguments {
         let mut config = self.pool.config();
         config.most_chunk_records = protocol.dialect.most_records().unwrap_or(usize::MAX);
         config.guard_setup = self.guards_setup();
-        Ok((Pool::start(protocol.endpoints(&addresses)?, config)?, local_workers))
+        Ok((Fleet::new(protocol, &addresses)?.start(config)?, local_workers))
     }
 
     fn show(&self, report: &Report) -> io::Result<()> {

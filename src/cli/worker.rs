@@ -8,8 +8,7 @@ use std::sync::mpsc;
 
 use super::{Abort, Exit, General, logging, signals};
 use crate::Worker;
-use crate::serving::Door;
-use crate::settings::{FilterSettings, TrackingSettings, listen_address};
+use crate::settings::{DoorSettings, FilterSettings, TrackingSettings, listen_address};
 use crate::tracking::source_name;
 
 /// Serve a shell command or a jq filter as a worker
@@ -31,9 +30,8 @@ pub(super) struct Arguments {
     #[arg(long)]
     token: Option<String>,
 
-    /// Let anyone who can reach the address send work
-    #[arg(long)]
-    no_auth: bool,
+    #[command(flatten)]
+    door: DoorSettings,
 
     /// It was started by a run, which passes the listening socket as standard input.
     #[arg(long, hide = true)]
@@ -54,35 +52,18 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     log.start_as(if arguments.local { logging::Format::Bare } else { log.log_format });
     let filter =
         arguments.filter.filter()?.ok_or("say what to do with --exec CMD or --jq FILTER")?;
-    let listener = match arguments.local {
-        true => io::stdin().as_fd().try_clone_to_owned()?.into(),
-        false => {
-            Door {
-                address: Some(arguments.listen),
-                listener: None,
-                token: arguments.token.clone(),
-                no_auth: arguments.no_auth,
-            }
-            .open()
-            .map_err(|error| error.to_string())?
-            .0
-        }
-    };
-    let source = source_name("worker", Some(listener.local_addr()?));
+    let mut door = arguments.door.door(arguments.listen, arguments.token.clone())?;
+    if arguments.local {
+        door.listener = Some(io::stdin().as_fd().try_clone_to_owned()?.into());
+    }
+    let door = door.open().map_err(|error| error.to_string())?;
+    let source = source_name("worker", Some(door.address));
     let tracker = arguments.tracking.start(source.clone(), format!("{source}.spool").as_ref())?;
-    let mut builder = Worker::builder().listener(listener).tracker(tracker.clone());
-    if let Some(slots) = arguments.slots {
-        builder = builder.slots(slots.get());
-    }
-    if let Some(token) = &arguments.token {
-        builder = builder.token(token);
-    }
-    if arguments.no_auth {
-        builder = builder.no_auth();
-    }
     let (stop, stopped) = mpsc::channel::<()>();
     signals::on_first(move || drop(stop))?;
-    let worker = builder.serve_filter(&filter).map_err(|error| error.to_string())?;
+    let worker =
+        Worker::of_filter(&filter, door, arguments.slots.map(usize::from), tracker.clone())
+            .map_err(|error| error.to_string())?;
     if !arguments.local {
         let url = worker.url();
         tracing::info!(event = "listening", url, "listening on {url}");

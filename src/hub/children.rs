@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use chunkrelay_actors::{Endpoint, Pool, PoolConfig};
+use chunkrelay_actors::{Pool, PoolConfig};
 
 use super::error::Result;
 use super::file_child::FileChild;
@@ -13,9 +13,9 @@ use super::repeats::Repeats;
 use super::routing::ChildId;
 use super::settings::{ChildSettings, General, Kind, Servers};
 use super::store::lock;
-use crate::protocol::Protocol;
 use crate::protocol::dialect::{Framing, Native};
 use crate::protocol::index::{Habits, Http, Index, Meilisearch, OpenSearch, Poller};
+use crate::protocol::{Address, Fleet, Protocol};
 
 /// A child gets no copies of overdue requests, so this is what a frozen server costs.
 const CHILD_TIMEOUT: Duration = Duration::from_secs(120);
@@ -39,7 +39,7 @@ pub(super) struct Api {
 
 /// A pool that has been checked, and has not yet sent anything.
 pub(super) struct Unstarted {
-    endpoints: Vec<Arc<dyn Endpoint>>,
+    fleet: Fleet,
     config: PoolConfig,
     api: Option<Api>,
 }
@@ -50,9 +50,13 @@ impl Unstarted {
             framing: Framing { plain_lines: false, one_to_one: true },
             into: None,
         });
-        let protocol = Protocol { dialect, ..settings.protocol(hub.token.as_deref())? };
+        let protocol = Protocol {
+            dialect,
+            ca_cert: hub.ca_cert.clone(),
+            ..settings.protocol(hub.token.as_deref())?
+        };
         Ok(Self {
-            endpoints: protocol.endpoints(&settings.addresses())?,
+            fleet: Fleet::new(protocol, &settings.addresses())?,
             config: settings.config(),
             api: None,
         })
@@ -61,6 +65,9 @@ impl Unstarted {
     pub fn child(settings: &ChildSettings, hub: &General) -> Result<Self, String> {
         let servers = settings.pool();
         let (addresses, mut config) = (servers.addresses(), servers.config());
+        if addresses.iter().any(Address::names_a_fleet) {
+            return Err("a child is polled for its jobs, so its servers cannot come and go; leave out `dns+`".into());
+        }
         config.hedge = false;
         config.chunk_records = config.chunk_records.or(NonZeroUsize::new(MOST_BLOCK_LINES));
         if !servers.has_timeout() {
@@ -74,7 +81,7 @@ impl Unstarted {
             (Kind::File, None, Some(path)) if addresses.is_empty() => {
                 config.concurrency = NonZeroUsize::new(1);
                 return Ok(Self {
-                    endpoints: vec![Arc::new(FileChild(path.clone()))],
+                    fleet: Fleet::fixed(vec![Arc::new(FileChild(path.clone()))]),
                     config,
                     api: None,
                 });
@@ -95,23 +102,26 @@ impl Unstarted {
         };
         // The hub's own token is for the worker protocol alone.
         let shared_token = hub.token.as_deref().filter(|_| settings.kind == Kind::Http);
-        let protocol = Protocol { dialect: index.clone(), ..servers.protocol(shared_token)? };
+        let protocol = Protocol {
+            dialect: index.clone(),
+            ca_cert: hub.ca_cert.clone(),
+            ..servers.protocol(shared_token)?
+        };
         let poller = Arc::new(Poller::new(index.clone(), &protocol, &addresses)?);
-        let mut endpoints = protocol.endpoints(&addresses)?;
+        let mut endpoints = Fleet::new(protocol, &addresses)?.endpoints;
         // Hubs and engines do their jobs in the order in which they accepted them.
         if hub.polling && settings.kind == Kind::Http && !index.habits().is_a_hub() {
             endpoints = Repeats::mind(endpoints, poller.clone(), &hub.reference);
         }
         Ok(Self {
-            endpoints,
+            fleet: Fleet::fixed(endpoints),
             config,
             api: Some(Api { index, poller, poll_error: Mutex::default() }),
         })
     }
 
     pub fn start_transform(self) -> Result<Pool> {
-        Ok(tracing::error_span!("transform")
-            .in_scope(|| Pool::start(self.endpoints, self.config))?)
+        Ok(tracing::error_span!("transform").in_scope(|| self.fleet.start(self.config))?)
     }
 
     pub fn start_child(
@@ -119,7 +129,7 @@ impl Unstarted {
         id: ChildId,
         ChildSettings { name, kind, .. }: &ChildSettings,
     ) -> Result<Child> {
-        let pool = span_of(name).in_scope(|| Pool::start(self.endpoints, self.config))?;
+        let pool = span_of(name).in_scope(|| self.fleet.start(self.config))?;
         let habits = self
             .api
             .as_ref()

@@ -182,7 +182,7 @@ impl Core {
             };
             if let Some((index, why)) = block.records.iter().enumerate().find_map(flaw) {
                 return Err(HubError::Malformed {
-                    line: block.iter().nth(index).map_or(0, |(origin, _)| origin.line),
+                    line: block.iter().nth(index).map_or(0, |(origin, _)| origin.line()),
                     why,
                 });
             }

@@ -42,6 +42,11 @@ pub(crate) struct General {
     _listen: Option<String>,
     #[serde(rename = "no_auth")]
     _no_auth: bool,
+    #[serde(rename = "tls_cert")]
+    _tls_cert: Option<PathBuf>,
+    #[serde(rename = "tls_key")]
+    _tls_key: Option<PathBuf>,
+    pub(super) ca_cert: Option<PathBuf>,
     pub token: Option<String>,
     pub(super) data_dir: PathBuf,
     pub(super) reference: String,
@@ -57,6 +62,9 @@ impl Default for General {
             _listen: None,
             token: None,
             _no_auth: false,
+            _tls_cert: None,
+            _tls_key: None,
+            ca_cert: None,
             data_dir: "hub-data".into(),
             reference: "id".into(),
             polling: true,

@@ -1,7 +1,8 @@
 //! A server's URL, with its credentials kept apart so that they are never printed.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
@@ -12,6 +13,17 @@ pub struct Address {
     url: Url,
     /// The user name and password that the URL came with.
     pub(super) login: Option<(String, String)>,
+    pub(super) reach: Reach,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    /// One server, wherever its name leads.
+    ByName,
+    /// A server at each address that the name has.
+    EveryAddress,
+    /// One of those. The name is still what requests and certificates go by.
+    Only(SocketAddr),
 }
 
 impl Address {
@@ -74,6 +86,23 @@ impl Address {
             .chain(self.login.clone().map(|(_, password)| password))
     }
 
+    /// Whether it is a `dns+` URL.
+    pub fn names_a_fleet(&self) -> bool {
+        self.reach == Reach::EveryAddress
+    }
+
+    pub(super) fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default()
+    }
+
+    pub(super) fn look_up(&self) -> io::Result<Vec<SocketAddr>> {
+        self.url.socket_addrs(|| None)
+    }
+
+    pub(super) fn reached(&self, reach: Reach) -> Self {
+        Self { reach, ..self.clone() }
+    }
+
     pub(super) fn uses_tls(&self) -> bool {
         self.url.scheme() == "https"
     }
@@ -93,7 +122,10 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
+        let (text, reach) = match text.trim().strip_prefix("dns+") {
+            Some(url) => (url, Reach::EveryAddress),
+            None => (text.trim(), Reach::ByName),
+        };
         let parsed =
             if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
         let example = "write a server as http://HOST:PORT";
@@ -106,7 +138,7 @@ impl FromStr for Address {
             .then(|| (decode(url.username()), decode(url.password().unwrap_or_default())));
         // These fail only for schemes that have no host.
         let _ = (url.set_username(""), url.set_password(None));
-        Ok(Self { url, login })
+        Ok(Self { url, login, reach })
     }
 }
 
@@ -114,7 +146,10 @@ impl FromStr for Address {
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = Some(self.url.path()).filter(|&path| path != "/").unwrap_or_default();
-        write!(formatter, "{}{path}", self.url.origin().ascii_serialization())
+        match self.reach {
+            Reach::Only(place) => write!(formatter, "{}://{place}{path}", self.url.scheme()),
+            _ => write!(formatter, "{}{path}", self.url.origin().ascii_serialization()),
+        }
     }
 }
 

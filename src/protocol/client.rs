@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -11,10 +10,11 @@ use base64::prelude::BASE64_STANDARD;
 use chunkrelay_actors::{Failure, FailureKind};
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::{Request, Response, Url};
-use rustls_platform_verifier::BuilderVerifierExt;
 
+use super::address::Reach;
 use super::classify::{classify, retry_after};
 use super::{Address, Header, MOST_BODY_BYTES, Protocol, Rule};
+use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that the server had already closed fails within a round trip.
@@ -31,18 +31,11 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn new(addresses: &[Address]) -> Result<Self, String> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions();
+    pub fn new(addresses: &[Address], protocol: &Protocol) -> Result<Self, String> {
+        let own_roots = protocol.ca_cert.as_deref().map(tls::certificates_in).transpose()?;
         // Reading the system's certificates takes longer than a small run does.
-        let builder = if addresses.iter().any(Address::uses_tls) {
-            builder.and_then(BuilderVerifierExt::with_platform_verifier)
-        } else {
-            builder.map(|builder| builder.with_root_certificates(rustls::RootCertStore::empty()))
-        };
-        let builder = builder.map_err(|error| format!("cannot set up TLS: {error}"))?;
-        Ok(Self { tls: builder.with_no_client_auth() })
+        let is_needed = addresses.iter().any(Address::uses_tls);
+        Ok(Self { tls: tls::for_clients(is_needed.then(|| own_roots.unwrap_or_default()))? })
     }
 
     pub fn for_server(&self, address: &Address, protocol: &Protocol) -> Result<Client, String> {
@@ -58,7 +51,12 @@ impl Clients {
                 // A server that is too busy to read a request is not dead.
                 .tcp_user_timeout(None)
                 .pool_max_idle_per_host(idle_connections);
-            let builder = if address.is_loopback() { builder.no_proxy() } else { builder };
+            let builder = match address.reach {
+                // A proxy would choose the server for itself.
+                Reach::Only(place) => builder.no_proxy().resolve(address.host(), place),
+                _ if address.is_loopback() => builder.no_proxy(),
+                _ => builder,
+            };
             builder.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
         };
         let values =
@@ -206,7 +204,9 @@ fn broken(error: &reqwest::Error) -> Failure {
     if !error.is_connect() {
         Failure::new(FailureKind::Broken, format!("the connection broke: {cause}"))
     } else if causes(error).any(|cause| cause.is::<rustls::Error>()) {
-        Failure::new(FailureKind::Misconfigured, format!("TLS failed: {cause}"))
+        let is_unknown = cause.contains("UnknownIssuer");
+        let advice = if is_unknown { "; name a private CA with --ca-cert FILE" } else { "" };
+        Failure::new(FailureKind::Misconfigured, format!("TLS failed: {cause}{advice}"))
     } else {
         Failure::new(FailureKind::Unreachable, format!("cannot connect: {cause}"))
     }

@@ -5,6 +5,7 @@ mod address;
 mod classify;
 mod client;
 pub mod dialect;
+mod fleet;
 mod header;
 pub mod index;
 mod job;
@@ -14,13 +15,15 @@ mod status;
 mod usage;
 mod vote;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use chunkrelay_actors::{Endpoint, Records};
+use chunkrelay_actors::Records;
 
 pub use address::{Address, names_loopback};
 pub use classify::Rule;
 use dialect::Dialect;
+pub use fleet::Fleet;
 pub use header::Header;
 pub use job::poll_pause;
 pub use remote::{Remote, RemoteCall};
@@ -41,6 +44,8 @@ pub struct Protocol {
     pub headers: Vec<Header>,
     /// Sent as a bearer token.
     pub token: Option<String>,
+    /// Authorities to trust, beside the system's.
+    pub ca_cert: Option<PathBuf>,
     pub rules: Vec<Rule>,
     pub meter: Arc<Meter>,
     pub vector_length: Arc<VectorLength>,
@@ -48,11 +53,12 @@ pub struct Protocol {
 
 impl Default for Protocol {
     fn default() -> Self {
-        let (headers, token, rules, meter, vector_length) = Default::default();
+        let (headers, token, ca_cert, rules, meter, vector_length) = Default::default();
         Self {
             dialect: Arc::new(dialect::Native::default()),
             headers,
             token,
+            ca_cert,
             rules,
             meter,
             vector_length,
@@ -61,17 +67,6 @@ impl Default for Protocol {
 }
 
 impl Protocol {
-    /// An endpoint for each address. No connection is made yet.
-    pub fn endpoints(self, addresses: &[Address]) -> Result<Vec<Arc<dyn Endpoint>>, String> {
-        let clients = client::Clients::new(addresses)?;
-        let protocol = Arc::new(self);
-        let endpoint = |address: &Address| -> Result<Arc<dyn Endpoint>, String> {
-            let client = clients.for_server(address, &protocol)?;
-            Ok(Arc::new(server::Server::new(address.clone(), client, protocol.clone())))
-        };
-        addresses.iter().map(endpoint).collect()
-    }
-
     /// The request for `records`, as text with no secret in it.
     pub fn describe(&self, address: &Address, records: &Records) -> Result<String, String> {
         let call = self.dialect.build(address, records)?;

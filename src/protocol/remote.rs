@@ -23,7 +23,8 @@ pub struct RemoteCall {
 
 impl Remote {
     pub fn new(address: &Address, protocol: &Protocol) -> Result<Self, String> {
-        let client = Clients::new(std::slice::from_ref(address))?.for_server(address, protocol)?;
+        let client =
+            Clients::new(std::slice::from_ref(address), protocol)?.for_server(address, protocol)?;
         Ok(Self { address: address.clone(), client })
     }
 

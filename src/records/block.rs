@@ -1,19 +1,32 @@
 //! Records as a reader hands them over, with where each came from.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use chunkrelay_actors::Records;
 
 /// Where a record starts. Lines count from 1.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Origin {
     pub input: Arc<str>,
-    pub line: u64,
+    /// From where the reading began.
+    pub(super) line: u64,
+    /// The lines before that. A shard counts them only if it has to name a line.
+    pub(super) lines_unread: Option<Arc<LazyCount>>,
 }
 
+pub(super) type LazyCount = LazyLock<u64, Box<dyn FnOnce() -> u64 + Send>>;
+
 impl Origin {
+    pub fn new(input: Arc<str>, line: u64) -> Self {
+        Self { input, line, lines_unread: None }
+    }
+
+    pub fn line(&self) -> u64 {
+        self.line + self.lines_unread.as_deref().map_or(0, |lines| **lines)
+    }
+
     pub fn plus(&self, lines: u64) -> Self {
-        Self { input: self.input.clone(), line: self.line + lines }
+        Self { line: self.line + lines, ..self.clone() }
     }
 }
 
@@ -36,15 +49,37 @@ pub struct Block {
 }
 
 impl Block {
+    /// How many records it has, readable or not.
+    pub(super) fn count(&self) -> usize {
+        self.records.len() + self.unreadable.len()
+    }
+
+    fn unreadable_in_first(&self, count: usize) -> usize {
+        let is_among = |(earlier, text): &(usize, &Unreadable)| earlier + text.after < count;
+        self.unreadable.iter().enumerate().take_while(is_among).count()
+    }
+
+    /// What is left without the first `count` records, readable or not.
+    pub(super) fn without_first(mut self, count: usize) -> Self {
+        if count == 0 {
+            return self;
+        }
+        let unreadable_dropped = self.unreadable_in_first(count);
+        let (dropped, mut rest) = (count - unreadable_dropped, BlockBuilder::default());
+        self.iter().skip(dropped).for_each(|(origin, record)| rest.push(&origin, record));
+        let mut unreadable = self.unreadable.split_off(unreadable_dropped);
+        unreadable.iter_mut().for_each(|text| text.after -= dropped);
+        Self { unreadable, ..rest.finish() }
+    }
+
     /// Drops all but the first `count` records, readable or not. Returns how many are left.
     pub(super) fn keep_first(&mut self, count: usize) -> usize {
-        let is_kept = |(earlier, text): &(usize, &Unreadable)| earlier + text.after < count;
-        self.unreadable.truncate(self.unreadable.iter().enumerate().take_while(is_kept).count());
+        self.unreadable.truncate(self.unreadable_in_first(count));
         if self.records.len() > count - self.unreadable.len() {
             self.records = self.records.take_front(count - self.unreadable.len());
             self.origins.retain(|(index, _)| *index < self.records.len());
         }
-        self.records.len() + self.unreadable.len()
+        self.count()
     }
 
     /// Each record with its origin.

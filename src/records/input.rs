@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +17,8 @@ pub struct Input {
     pub folder: Option<PathBuf>,
     pub metadata: Metadata,
     pub format: Format,
+    /// The bytes that fall to a shard, unless all do.
+    pub(super) part: Option<Range<u64>>,
 }
 
 impl Input {
@@ -53,6 +56,7 @@ impl Input {
                 folder,
                 metadata: standard_input()?.metadata()?,
                 format,
+                part: None,
             });
         }
         let metadata = fs::metadata(path)?;
@@ -60,11 +64,17 @@ impl Input {
         if metadata.is_file() {
             File::open(path)?;
         }
-        Ok(Self { path: Some(path.into()), folder, metadata, format })
+        Ok(Self { path: Some(path.into()), folder, metadata, format, part: None })
     }
 
     pub(super) fn folders_below_the_named(&self) -> Option<&Path> {
         self.path.as_ref()?.parent()?.strip_prefix(self.folder.as_ref()?).ok()
+    }
+
+    /// How many bytes are to be read, unless it is a pipe.
+    pub fn size(&self) -> Option<u64> {
+        let part = self.part.clone().unwrap_or(0..self.metadata.len());
+        self.metadata.is_file().then_some(part.end - part.start)
     }
 
     pub fn is_standard(&self) -> bool {

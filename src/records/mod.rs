@@ -5,9 +5,12 @@ mod block;
 mod document;
 mod fields;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod read;
 mod rejects;
+mod shard;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -19,4 +22,5 @@ pub use format::{Compression, Format};
 pub use input::Input;
 pub use read::{ReadError, ReadOptions, Screen, read, read_json_lines, unless_nothing_is_readable};
 pub use rejects::Reject;
+pub use shard::Shard;
 pub use write::{Conversion, Converted};

@@ -27,7 +27,7 @@ impl Reject {
     pub fn new(origin: &Origin, error: String, server: Option<usize>, record: &[u8]) -> Self {
         Self {
             input: origin.input.to_string(),
-            line: origin.line,
+            line: origin.line(),
             error,
             server,
             record: String::from_utf8_lossy(record).into_owned(),
@@ -56,10 +56,10 @@ pub(super) fn replay(rejects: &Block) -> io::Result<Block> {
         let reject: Reject = serde_json::from_slice(line).map_err(|error| {
             super::read::needs_a_flag(format!(
                 "line {} is not a reject from an earlier run: {error}",
-                place.line
+                place.line()
             ))
         })?;
-        let origin = Origin { input: reject.input.as_str().into(), line: reject.line };
+        let origin = Origin::new(reject.input.as_str().into(), reject.line);
         let record = reject.bytes();
         if (reject.server.is_none() && Fields::parse(&record).is_err()) || record.contains(&b'\n') {
             let error = "it was never read as a record; mend the input, or rewrite `record` as a JSON object on one line";

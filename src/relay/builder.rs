@@ -1,14 +1,15 @@
 //! The settings of a relay.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chunkrelay_actors::{Pool, PoolConfig};
+use chunkrelay_actors::PoolConfig;
 
 use super::{Error, Relay};
 use crate::protocol::dialect::{Framing, Native};
-use crate::protocol::{Address, Header, Protocol};
+use crate::protocol::{Address, Fleet, Header, Protocol};
 
 /// The settings of a [`Relay`]. Only a server is needed; mistakes surface in [`start`](Self::start).
 #[derive(Default)]
@@ -25,7 +26,8 @@ impl RelayBuilder {
     /// Adds a server. They are numbered from 1 in the order added.
     ///
     /// `http://user:password@host` sends that login, and `http://:token@host` that bearer token,
-    /// to this server alone.
+    /// to this server alone. `dns+http://name:port` adds a server for each address that the name
+    /// has, now or later.
     pub fn server(mut self, url: impl AsRef<str>) -> Self {
         let number = self.servers.len() + 1;
         let address = url.as_ref().parse().map_err(|error| format!("server {number}: {error}"));
@@ -114,6 +116,12 @@ impl RelayBuilder {
         self
     }
 
+    /// Trusts the authorities in this PEM file, beside the system's.
+    pub fn ca_cert(mut self, path: impl Into<PathBuf>) -> Self {
+        self.protocol.ca_cert = Some(path.into());
+        self
+    }
+
     /// Moves error replies to another failure class, as in `500=bad-data` or `cuda error=memory`.
     pub fn classify(mut self, rule: &str) -> Self {
         let rule = self.checked(rule.parse());
@@ -130,8 +138,7 @@ impl RelayBuilder {
             return Err(Error::Setup(mistake));
         }
         self.protocol.dialect = Arc::new(Native { framing: self.framing, into: None });
-        let endpoints = self.protocol.endpoints(&self.servers).map_err(Error::Setup)?;
-        let pool = Pool::start(endpoints, self.pool);
+        let pool = Fleet::new(self.protocol, &self.servers).map_err(Error::Setup)?.start(self.pool);
         Ok(Relay { pool: pool.map_err(|error| Error::Setup(error.to_string()))? })
     }
 

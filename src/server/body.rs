@@ -9,9 +9,8 @@ use futures_util::StreamExt;
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::records::Compression;
+use crate::serving::next_frame;
 
-/// A client that sends nothing for this long is given up on.
-const STALL_TIME: Duration = Duration::from_secs(60);
 /// How long the rest of a refused body is read and dropped, so that its sender gets to the answer.
 const DISCARD_TIME: Duration = Duration::from_secs(30);
 /// Up to this much is read before any thread is taken, so a slow client with little to say costs none.
@@ -35,16 +34,6 @@ impl Read for Reader {
             self.rest.take_if(|_| self.current.is_empty());
         }
         (&mut self.current).reader().read(buffer)
-    }
-}
-
-async fn next_frame(body: &mut Payload) -> Frame {
-    loop {
-        match tokio::time::timeout(STALL_TIME, body.next()).await {
-            Ok(Some(Ok(frame))) if frame.is_empty() => {}
-            Ok(frame) => return frame.unwrap_or(Ok(Bytes::new())).map_err(io::Error::other),
-            Err(_) => return Err(io::Error::other(format!("nothing came for {STALL_TIME:?}"))),
-        }
     }
 }
 

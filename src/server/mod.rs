@@ -8,7 +8,8 @@ mod routes;
 mod snapshot;
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -20,7 +21,7 @@ use self::monitor::Monitor;
 pub(crate) use self::problem::Problem;
 pub(crate) use self::snapshot::Subject;
 use crate::hub::{Hub, HubError};
-use crate::serving::{DRAIN_TIME, Door, Guard, Listening, Site};
+use crate::serving::{DRAIN_TIME, Door, Guard, Listening, OpenDoor, Site};
 
 /// Requests that are worked on at once, each on a thread. The rest wait.
 const MOST_REQUESTS: u32 = 256;
@@ -62,11 +63,12 @@ impl HubServer {
         self.0.url()
     }
 
-    pub(crate) fn start(listener: TcpListener, guard: Guard, hub: Hub) -> io::Result<Self> {
+    pub(crate) fn start(door: OpenDoor, hub: Hub) -> io::Result<Self> {
         let (requests, streams) =
             (Semaphore::new(MOST_REQUESTS as usize), Semaphore::new(MOST_STREAMS));
+        let guard = door.guard.clone();
         Listening::start(
-            listener,
+            door,
             Arc::new(Api { hub, guard, requests, streams, is_stopping: false.into() }),
         )
         .map(Self)
@@ -90,23 +92,24 @@ impl HubServerBuilder {
         Self(Door { no_auth: true, ..self.0 })
     }
 
+    /// Serves HTTPS, with the certificate chain and the private key in these PEM files.
+    pub fn tls(self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self(Door { tls: Some([chain.into(), key.into()]), ..self.0 })
+    }
+
     /// Starts serving.
     ///
     /// # Errors
     /// If the address cannot be bound, or is open to others with no token.
     pub fn serve(self, hub: Hub) -> io::Result<HubServer> {
-        let (listener, guard) = self.0.open()?;
-        HubServer::start(listener, guard, hub)
+        HubServer::start(self.0.open()?, hub)
     }
 }
 
 /// Serves the dashboard and the metrics alone.
-pub(crate) fn watch(
-    listener: TcpListener,
-    guard: Guard,
-    subject: Subject,
-) -> io::Result<Listening> {
-    Listening::start(listener, Arc::new(Monitor { guard, subject }))
+pub(crate) fn watch(door: OpenDoor, subject: Subject) -> io::Result<Listening> {
+    let guard = door.guard.clone();
+    Listening::start(door, Arc::new(Monitor { guard, subject }))
 }
 
 struct Api {

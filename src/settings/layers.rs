@@ -16,6 +16,8 @@ use crate::variables::PREFIX;
 const RIVALS: [&[&[&str]]; 2] =
     [&[&["servers"], &["jq"], &["exec", "persistent", "ok_exit"]], &[&["inputs"], &["replay"]]];
 
+const HUB_FLAGS: [&str; 6] = ["listen", "token", "no_auth", "tls_cert", "tls_key", "ca_cert"];
+
 struct Setting {
     /// Where the user wrote it, for errors.
     place: String,
@@ -30,8 +32,12 @@ pub fn with_defaults(program: Command, given: &ArgMatches) -> Result<Command, St
     let Some((name, flags)) = given.subcommand() else { return Ok(program) };
     let environment = from_environment(&program)?;
     let in_environment = environment.get("config").and_then(|setting| setting.values.first());
-    let file =
-        flags.get_one::<PathBuf>("config").cloned().or_else(|| in_environment.map(PathBuf::from));
+    let file = flags
+        .try_get_one::<PathBuf>("config")
+        .ok()
+        .flatten()
+        .cloned()
+        .or_else(|| in_environment.map(PathBuf::from));
     let mut settings = file.map_or(Ok(Layer::new()), |path| from_file(&program, name, &path))?;
     hide_rivals(&mut settings, |id| environment.contains_key(id));
     settings.extend(environment);
@@ -95,11 +101,11 @@ fn flags_in_tables(program: &Command, command: &str, mut tables: Table) -> Table
             .is_some_and(|command| command.get_arguments().any(|flag| flag.get_id() == id))
     };
     let mut keys = keys_of("hub");
-    keys.retain(|key, _| ["listen", "token", "no_auth"].contains(&key.as_str()));
+    keys.retain(|key, _| HUB_FLAGS.contains(&key.as_str()));
     if has_flag("hub") {
-        let address = keys
-            .remove("listen")
-            .map(|address| address.to_string().replace("0.0.0.0", "127.0.0.1"));
+        let scheme = if keys.contains_key("tls_cert") { "https" } else { "http" };
+        let address = keys.remove("listen").map(|address| format!("{scheme}://{address}"));
+        let address = address.map(|address| address.replace("0.0.0.0", "127.0.0.1"));
         keys.extend(address.map(|address| ("hub".into(), address.into())));
     } else if !has_flag("data_dir") {
         keys = keys_of("tracking");

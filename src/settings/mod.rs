@@ -4,6 +4,7 @@
 //! default, so all three are parsed, checked and documented by the same code.
 
 mod api;
+mod door;
 mod files;
 mod layers;
 mod pool;
@@ -13,10 +14,11 @@ mod values;
 mod work;
 
 pub use api::{ApiSettings, TEXT_FIELD};
+pub use door::DoorSettings;
 pub use files::{ReadSettings, WriteSettings};
 pub use layers::with_defaults;
 pub use pool::PoolSettings;
-pub use servers::ServerSettings;
+pub use servers::{ServerSettings, TrustSettings};
 pub use tracking::TrackingSettings;
 pub use values::{listen_address, secret};
 pub use work::FilterSettings;

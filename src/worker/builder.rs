@@ -2,13 +2,13 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::function::Function;
 use super::watch::Watch;
-use super::{Filter, Processor, WorkError, Worker};
-use crate::machine::cores;
-use crate::serving::Door;
+use super::{Filter, WorkError, Worker};
+use crate::serving::{Door, OpenDoor};
 use crate::tracking::Tracker;
 
 /// The settings of a [`Worker`]. By default it listens on a free loopback port.
@@ -17,7 +17,6 @@ use crate::tracking::Tracker;
 pub struct WorkerBuilder {
     door: Door,
     slots: Option<usize>,
-    watch: Watch,
 }
 
 impl WorkerBuilder {
@@ -52,6 +51,12 @@ impl WorkerBuilder {
         self
     }
 
+    /// Serves HTTPS, with the certificate chain and the private key in these PEM files.
+    pub fn tls(mut self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.door.tls = Some([chain.into(), key.into()]);
+        self
+    }
+
     /// Serves a closure that turns one record into one result. It may block, and a panic in it is
     /// a fault of that chunk alone.
     ///
@@ -83,22 +88,21 @@ impl WorkerBuilder {
         self,
         process: impl Fn(&[&[u8]]) -> Result<Vec<R>, WorkError> + Send + Sync + 'static,
     ) -> io::Result<Worker> {
-        self.start(Arc::new(Function::of_records(process)))
+        let processor = Arc::new(Function::of_records(process));
+        Worker::start(self.door.open()?, self.slots, Watch::default(), processor)
     }
+}
 
-    pub(crate) fn tracker(mut self, tracker: Option<Arc<Tracker>>) -> Self {
-        self.watch.tracker = tracker;
-        self
-    }
-
-    pub(crate) fn serve_filter(mut self, filter: &Filter) -> io::Result<Worker> {
-        self.slots = self.slots.or(filter.usual_slots());
-        self.start(filter.processor().map_err(io::Error::other)?)
-    }
-
-    fn start(self, processor: Arc<dyn Processor>) -> io::Result<Worker> {
-        let (listener, guard) = self.door.open()?;
-        let slots = self.slots.unwrap_or_else(cores).clamp(1, u16::MAX.into());
-        Worker::start(listener, guard, slots, self.watch, processor)
+impl Worker {
+    pub(crate) fn of_filter(
+        filter: &Filter,
+        door: OpenDoor,
+        slots: Option<usize>,
+        tracker: Option<Arc<Tracker>>,
+    ) -> io::Result<Self> {
+        let mut watch = Watch::default();
+        watch.tracker = tracker;
+        let processor = filter.processor().map_err(io::Error::other)?;
+        Self::start(door, slots.or(filter.usual_slots()), watch, processor)
     }
 }

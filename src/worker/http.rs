@@ -1,7 +1,7 @@
 //! The worker protocol's two routes, and the worker's metrics.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -13,8 +13,9 @@ use tokio::sync::Semaphore;
 
 use super::watch::Watch;
 use super::{Processor, WorkError, WorkerBuilder};
+use crate::machine::cores;
 use crate::protocol::MOST_BODY_BYTES;
-use crate::serving::{DRAIN_TIME, Guard, Listening, Site};
+use crate::serving::{DRAIN_TIME, Guard, Listening, OpenDoor, Site, next_frame};
 
 const MOST_WAITING_CHUNKS: usize = 16;
 
@@ -49,14 +50,14 @@ impl Worker {
     }
 
     pub(super) fn start(
-        listener: TcpListener,
-        guard: Guard,
-        slots: usize,
+        door: OpenDoor,
+        slots: Option<usize>,
         watch: Watch,
         processor: Arc<dyn Processor>,
     ) -> io::Result<Self> {
+        let slots = slots.unwrap_or_else(cores).clamp(1, u16::MAX.into());
         let service = Service {
-            guard,
+            guard: door.guard.clone(),
             slot_count: slots,
             slots: Arc::new(Semaphore::new(slots)),
             intake: Semaphore::new(slots + MOST_WAITING_CHUNKS),
@@ -64,7 +65,7 @@ impl Worker {
             watch,
             processor,
         };
-        Listening::start(listener, Arc::new(service)).map(Self)
+        Listening::start(door, Arc::new(service)).map(Self)
     }
 }
 
@@ -101,21 +102,36 @@ impl Service {
     async fn work(&self, request: &HttpRequest, body: web::Payload) -> Result<Vec<u8>, WorkError> {
         self.admit(request)?;
         let _room = self.intake.acquire().await?;
-        let too_large = |_| {
-            let message = format!("a chunk is limited to {} MiB", MOST_BODY_BYTES >> 20);
-            WorkError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
-        };
-        let mut chunk = body.to_bytes_limited(MOST_BODY_BYTES).await.map_err(too_large)??;
-        match chunk.last() {
-            None => return Ok(Vec::new()),
-            Some(b'\n') => {}
-            Some(_) => chunk = Bytes::from([&chunk[..], b"\n"].concat()),
+        let chunk = read_chunk(body).await?;
+        if chunk.is_empty() {
+            return Ok(Vec::new());
         }
         let process = async {
             let slot = self.slots.clone().acquire_owned().await?;
             self.processor.process(chunk.clone(), slot).await
         };
         self.watch.over(request, &chunk, process).await
+    }
+}
+
+/// Whole lines, or nothing.
+async fn read_chunk(mut body: web::Payload) -> Result<Bytes, WorkError> {
+    let mut chunk = Vec::new();
+    loop {
+        let frame = next_frame(&mut body).await.map_err(|error| {
+            WorkError::new(
+                StatusCode::REQUEST_TIMEOUT,
+                format!("the chunk did not arrive: {error}"),
+            )
+        })?;
+        if frame.is_empty() {
+            chunk.extend(chunk.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+            return Ok(chunk.into());
+        } else if chunk.len() + frame.len() > MOST_BODY_BYTES {
+            let message = format!("a chunk is limited to {} MiB", MOST_BODY_BYTES >> 20);
+            return Err(WorkError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        chunk.extend_from_slice(&frame);
     }
 }
 

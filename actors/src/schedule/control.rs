@@ -9,6 +9,7 @@ use super::attempts::Purpose;
 use super::dispatch::Claims;
 use super::evidence::Evidence;
 use super::server::Server;
+use super::servers::Group;
 use super::{Moment, Schedule};
 use crate::event::Event;
 use crate::{Failure, Outdates, PoolError, Records, ServerNumber, ServerState};
@@ -99,7 +100,13 @@ impl Schedule {
             }
             return;
         }
-        for number in self.servers.round_from(self.servers.next_in_turn) {
+        let first = self.servers.next_in_turn;
+        let next_doubted = |last| self.servers.next_in(Group::DoubtedWithRoom, first, last);
+        let doubted = std::iter::successors(next_doubted(None), |&last| next_doubted(Some(last)));
+        let mut candidates: Vec<_> = doubted.chain(claims.proof.iter().copied()).collect();
+        candidates.sort_unstable_by_key(|&number| (number < first, number));
+        candidates.dedup();
+        for number in candidates {
             let server = &self.servers[number];
             let is_owed = self.needs_control(server)
                 || (claims.proof.contains(&number) && server.wanted_in_flight == 0);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::chunk::ChunkKey;
 use super::lanes::{Supply, Wanted};
 use super::server::Server;
+use super::servers::Group;
 use super::{AttemptId, Schedule};
+use crate::ServerNumber;
 use crate::event::Event;
-use crate::{ServerNumber, ServerState};
 
 /// A delay that is not worth leaving a server idle for.
 const NEGLIGIBLE_DELAY: Duration = Duration::from_millis(50);
@@ -16,6 +17,14 @@ const NEGLIGIBLE_DELAY: Duration = Duration::from_millis(50);
 const CLEARLY_SOONER: f64 = 1.25;
 /// A server that is passed over for being slow gets another chance within these times.
 const FORGET_SLOWNESS_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+/// When there is nothing to cut for this many servers, there is taken to be nothing for the rest.
+const MOST_SHORTAGES: usize = 8;
+
+/// Why a server with room got no new chunk.
+enum Withheld {
+    Shortage,
+    TooSlow,
+}
 
 /// What the waiting chunks need from servers that cannot take them yet.
 #[derive(Default)]
@@ -35,8 +44,15 @@ impl Schedule {
             next = self.waiting.range(ChunkKey { first: key.first + 1, ..key }..).next().copied();
         }
         self.send_copies(&mut claims);
+        let changed = self.servers.regroup(self.now);
         if self.stale_attempts.is_empty() {
             while self.send_a_round_of_new_chunks(&claims) {}
+            for number in changed {
+                let has_worked = self.servers[number].last_success > AttemptId::default();
+                if has_worked && self.is_free(number, &claims) {
+                    self.servers.note_starved(number);
+                }
+            }
             self.send_controls(&claims);
         }
     }
@@ -110,41 +126,55 @@ impl Schedule {
         }
     }
 
+    fn is_free(&self, number: ServerNumber, claims: &Claims) -> bool {
+        let server = &self.servers[number];
+        server.has_room(0)
+            && server.takes_work(self.now)
+            && !claims.room.contains(&number)
+            && !self.needs_control(server)
+    }
+
     /// Gives at most one new chunk to each server with room. Returns whether any was sent.
     fn send_a_round_of_new_chunks(&mut self, claims: &Claims) -> bool {
-        let mut sent = false;
-        for number in self.servers.round_from(self.servers.next_in_turn) {
-            let server = &self.servers[number];
-            let is_free = server.has_room(0)
-                && server.takes_work(self.now)
-                && !claims.room.contains(&number)
-                && !self.needs_control(server);
-            if is_free && self.lanes.has_uncut() && self.send_new_chunk(number) {
-                self.servers.next_in_turn = self.servers.after(number);
-                sent = true;
-            } else if is_free && self.servers[number].last_success > AttemptId::default() {
-                self.servers[number].tuner.starved();
+        let (first, mut last) = (self.servers.next_in_turn, None);
+        let (mut sent, mut shortages) = (false, 0);
+        while shortages < MOST_SHORTAGES
+            && self.lanes.has_uncut()
+            && let Some(number) = self.servers.next_in(Group::WithRoom, first, last)
+        {
+            last = Some(number);
+            match self.is_free(number, claims).then(|| self.send_new_chunk(number)) {
+                Some(Ok(())) => {
+                    self.servers.next_in_turn = self.servers.after(number);
+                    sent = true;
+                }
+                Some(Err(Withheld::Shortage)) => shortages += 1,
+                Some(Err(Withheld::TooSlow)) | None => {}
             }
         }
         sent
     }
 
-    fn send_new_chunk(&mut self, server: ServerNumber) -> bool {
+    fn send_new_chunk(&mut self, server: ServerNumber) -> Result<(), Withheld> {
         let (lane, records) = match self.supply_for(&self.servers[server]) {
             Supply::Ready { lane, records } => (lane, records),
-            Supply::FillingUntil(moment) => return self.reached(moment),
-            Supply::Nothing => return false,
+            Supply::FillingUntil(moment) => {
+                self.wake_at(moment);
+                return Err(Withheld::Shortage);
+            }
+            Supply::Nothing => return Err(Withheld::Shortage),
         };
         self.forget_old_slowness(server);
-        if self.would_finish_late(&self.servers[server], records) || !self.may_send() {
-            return false;
+        if self.would_finish_late(&self.servers[server], records) {
+            return Err(Withheld::TooSlow);
         }
-        let Some(chunk) = self.lanes.cut(lane, records, server, self.now) else { return false };
+        let chunk = self.may_send().then(|| self.lanes.cut(lane, records, server, self.now));
+        let chunk = chunk.flatten().ok_or(Withheld::Shortage)?;
         let key = chunk.key;
         self.chunks.insert(key, chunk);
         self.report(Event::ChunkCut);
         self.send_chunk(key, server);
-        true
+        Ok(())
     }
 
     pub(super) fn supply_for(&self, server: &Server) -> Supply {
@@ -155,20 +185,12 @@ impl Schedule {
             Wanted { records, bytes: room / 2, full: true }
         } else {
             // A tuned chunk leaves enough records and memory for every other slot to have one too.
-            let slots =
-                self.working_servers().map(Server::slots).fold(0, usize::saturating_add).max(1);
+            let slots = self.servers.totals.slots.max(1);
             let share = if self.config.request_interval.is_zero() { slots } else { 1 };
             let records = records.min(self.lanes.records_unsettled.div_ceil(share)).max(1);
             Wanted { records, bytes: room / slots.saturating_add(1), full: false }
         };
         self.lanes.supply(wanted, window_bytes, self.now)
-    }
-
-    fn working_servers(&self) -> impl Iterator<Item = &Server> + Clone {
-        self.servers.iter().filter(|server| {
-            matches!(server.state, ServerState::Starting | ServerState::Up)
-                && server.rests_until <= self.now
-        })
     }
 
     /// Whether the chunk would still be out when the rest of the window is done, and another
@@ -179,26 +201,27 @@ impl Schedule {
         if here < NEGLIGIBLE_DELAY {
             return false;
         }
-        let others =
-            self.working_servers().filter(|other| other.wanted_in_flight > 0 || other.has_room(0));
-        let rate: f64 = others.clone().filter_map(|each| each.timings.records_per_second()).sum();
-        if here.as_secs_f64() * rate <= self.lanes.records_unsettled as f64 {
+        let totals = &self.servers.totals;
+        if here.as_secs_f64() * totals.records_per_second <= self.lanes.records_unsettled as f64 {
             return false;
         }
-        others
+        let quickest = totals.quickest.iter().map(|&(_, number)| &self.servers[number]);
+        quickest
+            .filter(|other| other.is_working(self.now))
+            .filter(|other| other.wanted_in_flight > 0 || other.has_room(0))
             .filter(|other| other.number != server.number && other.failures_in_a_row == 0)
             .filter_map(|other| other.timings.at_most(other.load_with(records)))
             .any(|there| there.mul_f64(CLEARLY_SOONER) < here)
     }
 
     fn forget_old_slowness(&mut self, number: ServerNumber) {
-        let server = &mut self.servers[number];
+        let server = &self.servers[number];
         let [soonest, latest] = FORGET_SLOWNESS_AFTER;
         if server.in_flight == 0
             && let Some(took) = server.timings.latest()
             && self.now - server.idle_since >= (took * 4).clamp(soonest, latest)
         {
-            server.timings.forget();
+            self.servers[number].timings.forget();
         }
     }
 }

@@ -13,8 +13,9 @@ const STRIKES_TO_BENCH: u32 = 3;
 
 impl Schedule {
     pub(super) fn set_state(&mut self, number: ServerNumber, to: ServerState, reason: &str) {
-        let from = std::mem::replace(&mut self.servers[number].state, to);
-        if from != to {
+        let from = self.servers[number].state;
+        if from != to && from != ServerState::Left {
+            self.servers[number].state = to;
             self.report(Event::ServerChanged { server: number, from, to, reason: reason.into() });
         }
     }
@@ -150,7 +151,7 @@ impl Schedule {
         }
     }
 
-    fn ping_after(&mut self, number: ServerNumber, pause: Duration) {
+    pub(super) fn ping_after(&mut self, number: ServerNumber, pause: Duration) {
         let due = self.after(pause);
         if self.servers[number].ping != Ping::Sent {
             self.servers[number].ping = Ping::DueAt(due);
@@ -162,6 +163,7 @@ impl Schedule {
         for number in self.servers.numbers() {
             self.reached(self.servers[number].rests_until);
             if let Ping::DueAt(due) = self.servers[number].ping
+                && self.servers[number].state != ServerState::Left
                 && self.reached(due)
             {
                 self.servers[number].ping = Ping::Sent;

@@ -10,6 +10,7 @@
 //! - `health`: whether its server is to blame
 //! - `control`: telling bad records from bad servers
 //! - `silence`: deadlines, and copies of overdue chunks
+//! - `membership`: servers join and leave
 //! - `outage`: when to wait and when to give up
 
 mod attempts;
@@ -22,8 +23,10 @@ mod evidence;
 mod failover;
 mod health;
 mod lanes;
+mod membership;
 mod outage;
 mod server;
+mod servers;
 mod silence;
 #[cfg(test)]
 mod simulation;
@@ -40,12 +43,16 @@ use self::control::Controls;
 use self::evidence::FaultRate;
 use self::lanes::Lanes;
 use self::outage::Outage;
-use self::server::Servers;
+use self::servers::Servers;
 use self::timings::Timings;
 use crate::event::Event;
 use crate::{
     Failure, LaneOptions, Part, PoolConfig, PoolError, Records, Reply, Request, ServerNumber,
+    ServerState,
 };
+
+/// A review of deadlines looks at every attempt and server, so the next waits this long for each.
+const REVIEW_PAUSE: Duration = Duration::from_micros(20);
 
 /// A point in time, as the time since the pool started.
 pub(crate) type Moment = Duration;
@@ -68,6 +75,8 @@ pub(crate) enum Input {
     AttemptEnded { attempt: AttemptId, result: Result<Reply, Failure> },
     PingEnded { server: ServerNumber, result: Result<(), Failure> },
     WorkerRespawned { server: ServerNumber },
+    ServerJoined { server: ServerNumber },
+    ServerLeft { server: ServerNumber },
     TimePassed,
 }
 
@@ -92,6 +101,7 @@ pub(crate) struct Schedule {
     now: Moment,
     /// Nothing is due before this. It may be earlier than need be, never later.
     deadline: Option<Moment>,
+    next_review_at: Moment,
     commands: Vec<Command>,
     servers: Servers,
     lanes: Lanes,
@@ -118,6 +128,7 @@ impl Schedule {
         Self {
             now: Moment::ZERO,
             deadline: Some(Moment::ZERO),
+            next_review_at: Moment::ZERO,
             commands: Vec::new(),
             servers: Servers::new(servers, &config),
             lanes: Lanes::default(),
@@ -145,9 +156,13 @@ impl Schedule {
     pub fn handle(&mut self, now: Moment, input: Input) -> Vec<Command> {
         self.now = now;
         self.apply(input);
-        if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
+        if self.deadline.take_if(|deadline| *deadline <= now).is_some()
+            && self.reached(self.next_review_at)
+        {
             self.watch_attempts();
             self.send_due_pings();
+            let reviewed = u32::try_from(self.attempts.len() + self.servers.len());
+            self.next_review_at = self.after(REVIEW_PAUSE * reviewed.unwrap_or(u32::MAX));
         }
         self.dispatch();
         self.watch_for_outage();
@@ -165,6 +180,8 @@ impl Schedule {
             Input::AttemptEnded { attempt, result } => self.attempt_ended(attempt, result),
             Input::PingEnded { server, result } => self.ping_ended(server, result),
             Input::WorkerRespawned { server } => self.worker_respawned(server),
+            Input::ServerJoined { server } => self.join(server),
+            Input::ServerLeft { server } => self.set_state(server, ServerState::Left, ""),
             Input::TimePassed => {}
         }
     }

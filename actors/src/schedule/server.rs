@@ -1,7 +1,5 @@
 //! What the schedule knows of each server. It knows nothing of chunks.
 
-use std::ops::{Index, IndexMut};
-
 use super::cap::Cap;
 use super::timings::{Load, Timings};
 use super::tuner::Tuner;
@@ -51,7 +49,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    fn new(number: ServerNumber, config: &PoolConfig) -> Self {
+    pub fn new(number: ServerNumber, config: &PoolConfig) -> Self {
         Self {
             number,
             state: ServerState::Starting,
@@ -80,12 +78,20 @@ impl Server {
 
     /// Whether a chunk may be routed here, even if it has to wait for room.
     pub fn takes_work(&self, now: Moment) -> bool {
-        let admitted = match self.state {
+        self.is_admitted() && self.rests_until <= now
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        match self.state {
             ServerState::Up => true,
             ServerState::Trial => self.in_flight == 0,
             _ => false,
-        };
-        admitted && self.rests_until <= now
+        }
+    }
+
+    /// Whether it can be counted on for a share of the work to come.
+    pub fn is_working(&self, now: Moment) -> bool {
+        matches!(self.state, ServerState::Starting | ServerState::Up) && self.rests_until <= now
     }
 
     pub fn doubt(&mut self) {
@@ -99,7 +105,9 @@ impl Server {
     /// Whether it is working, as far as anyone knows.
     pub fn is_in_service(&self) -> bool {
         let is_out = match self.state {
-            ServerState::Down | ServerState::Benched | ServerState::Trial => true,
+            ServerState::Down | ServerState::Benched | ServerState::Trial | ServerState::Left => {
+                true
+            }
             ServerState::Silent => self.is_doubted(),
             ServerState::Starting | ServerState::Up | ServerState::Checking => false,
         };
@@ -123,67 +131,5 @@ impl Server {
             chunks_in_flight: self.in_flight + 1,
             records_in_flight: self.records_in_flight + records,
         }
-    }
-}
-
-pub(super) struct Servers {
-    all: Vec<Server>,
-    /// Where the search for room starts, so that first attempts take turns.
-    pub next_in_turn: ServerNumber,
-}
-
-impl Servers {
-    pub fn new(count: usize, config: &PoolConfig) -> Self {
-        let all = (0..count).map(|index| Server::new(ServerNumber::at(index), config)).collect();
-        Self { all, next_in_turn: ServerNumber::at(0) }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Server> + Clone {
-        self.all.iter()
-    }
-
-    pub fn after(&self, server: ServerNumber) -> ServerNumber {
-        ServerNumber::at((server.index() + 1) % self.all.len())
-    }
-
-    /// Every number once, starting at `first` and wrapping round.
-    pub fn round_from(&self, first: ServerNumber) -> impl Iterator<Item = ServerNumber> + use<> {
-        (first.index()..self.all.len()).chain(0..first.index()).map(ServerNumber::at)
-    }
-
-    pub fn numbers(&self) -> impl Iterator<Item = ServerNumber> + use<> {
-        self.round_from(ServerNumber::at(0))
-    }
-
-    /// What the first few servers last said, for an error message.
-    pub fn last_words(&self) -> String {
-        const QUOTED: usize = 3;
-        let mut quotes: Vec<(Vec<String>, &str)> = Vec::new();
-        for server in &self.all {
-            let Some(failure) = &server.last_failure else { continue };
-            match quotes.iter_mut().find(|(_, message)| *message == failure.message) {
-                Some((numbers, _)) => numbers.push(server.number.to_string()),
-                None => quotes.push((vec![server.number.to_string()], &failure.message)),
-            }
-        }
-        let quote = |(numbers, message): &(Vec<String>, &str)| {
-            let noun = if numbers.len() == 1 { "server" } else { "servers" };
-            format!("{noun} {}: {message}", numbers.join(", "))
-        };
-        quotes.iter().take(QUOTED).map(quote).collect::<Vec<_>>().join("; ")
-    }
-}
-
-impl Index<ServerNumber> for Servers {
-    type Output = Server;
-
-    fn index(&self, number: ServerNumber) -> &Server {
-        &self.all[number.index()]
-    }
-}
-
-impl IndexMut<ServerNumber> for Servers {
-    fn index_mut(&mut self, number: ServerNumber) -> &mut Server {
-        &mut self.all[number.index()]
     }
 }

@@ -12,9 +12,9 @@ use crate::cli::logging::DISPLAY;
 use crate::cli::table::{plain, show};
 use crate::cli::{Abort, Exit, General};
 use crate::hub::Job;
-use crate::protocol::{Address, JobStatus, Protocol, Remote, RemoteCall};
+use crate::protocol::{Address, JobStatus, Remote, RemoteCall};
 use crate::server::Problem;
-use crate::settings::secret;
+use crate::settings::{TrustSettings, secret};
 
 const ANSWER_TIME: Duration = Duration::from_secs(120);
 /// How long a job is still followed after its hub has stopped answering.
@@ -28,9 +28,8 @@ pub(super) struct HubFlags {
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:7400", value_parser = secret::<Address>())]
     hub: Address,
 
-    /// The bearer token to send; CHUNKRELAY_TOKEN keeps it out of the process list
-    #[arg(long)]
-    token: Option<String>,
+    #[command(flatten)]
+    trust: TrustSettings,
 
     /// Print JSON
     #[arg(long)]
@@ -77,10 +76,7 @@ pub(super) fn call(
 impl HubFlags {
     pub fn connect(&self) -> Result<Client<'_>, Abort> {
         self.general.logging.start();
-        let protocol = Protocol {
-            token: self.token.clone().filter(|token| !token.is_empty()),
-            ..Protocol::default()
-        };
+        let protocol = self.trust.protocol();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Client { flags: self, remote: Remote::new(&self.hub, &protocol)?, runtime })
     }

@@ -12,6 +12,7 @@ use crate::consolidate::{Inspection, Link};
 const ITEMS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  chunkrelay inspect album/7")]
 pub(in crate::cli) struct Inspect {
     /// The document's reference
     #[arg(value_name = "REFERENCE", allow_negative_numbers = true)]

@@ -9,6 +9,7 @@ use crate::cli::{Abort, Exit};
 use crate::hub::{Job, Retried};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  chunkrelay cancel 12")]
 pub(in crate::cli) struct Cancel {
     /// The job's id, or just the number at its end
     job: String,
@@ -26,6 +27,7 @@ impl Cancel {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  chunkrelay retry 12")]
 pub(in crate::cli) struct Retry {
     /// The job's id, or just the number at its end
     job: String,
@@ -66,6 +68,7 @@ impl Retry {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  chunkrelay rebuild album")]
 pub(in crate::cli) struct Rebuild {
     /// A forwarded type [default: all of them]
     #[arg(value_name = "TYPE")]

@@ -124,7 +124,9 @@ fn read_into(
         if let Some(text) = block.unreadable.first() {
             return Err(format!(
                 "line {} of {}: {}; nothing of the push was stored",
-                text.origin.line, text.origin.input, text.error
+                text.origin.line(),
+                text.origin.input,
+                text.error
             )
             .into());
         }
@@ -150,7 +152,8 @@ fn explain(Refused { mut abort, line }: Refused, notes: impl Iterator<Item = Not
             _ => {}
         }
     }
-    if let Some((Origin { input, line }, (_, why))) = place.zip(abort.message.split_once(": ")) {
+    if let Some((origin, (_, why))) = place.zip(abort.message.split_once(": ")) {
+        let (input, line) = (&origin.input, origin.line());
         let advice = if why.starts_with("it is not UTF-8") {
             "; name the encoding with --encoding"
         } else {

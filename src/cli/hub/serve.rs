@@ -9,8 +9,7 @@ use crate::cli::table::counted;
 use crate::cli::{Abort, Exit, General, signals};
 use crate::hub::{Hub, HubError, HubSettings};
 use crate::server::HubServer;
-use crate::serving::Door;
-use crate::settings::{listen_address, secret};
+use crate::settings::{DoorSettings, listen_address, secret};
 use crate::tracking::Backend;
 
 #[derive(clap::Args)]
@@ -57,9 +56,8 @@ pub(in crate::cli) struct Serve {
     #[arg(long)]
     token: Option<String>,
 
-    /// Let anyone who can reach the address use the hub
-    #[arg(long)]
-    no_auth: bool,
+    #[command(flatten)]
+    door: DoorSettings,
 
     /// The tracking back end, in place of the one in the settings
     #[arg(long, value_name = "BACKEND", value_parser = secret::<Backend>())]
@@ -73,19 +71,14 @@ impl Serve {
     pub fn main(&self) -> Result<Exit, Abort> {
         let mut settings = self.folder.settings()?;
         settings.hub.token.clone_from(&self.token);
-        let door = Door {
-            address: Some(self.listen),
-            listener: None,
-            token: self.token.clone(),
-            no_auth: self.no_auth,
-        };
-        let (listener, guard) = door.open().map_err(|error| error.to_string())?;
-        settings.address = Some(listener.local_addr()?);
+        let door = self.door.door(self.listen, self.token.clone())?;
+        let door = door.open().map_err(|error| error.to_string())?;
+        settings.address = Some(door.address);
         settings.tracking.backend = self.track.clone().or(settings.tracking.backend);
         let (stop, stopped) = mpsc::channel::<()>();
         signals::on_first(move || drop(stop))?;
         let hub = Hub::open(&settings)?;
-        let server = HubServer::start(listener, guard, hub.clone())?;
+        let server = HubServer::start(door, hub.clone())?;
         let (url, overview) = (server.url(), hub.overview()?);
         let names: Vec<_> = overview.children.iter().map(|child| child.name.as_str()).collect();
         tracing::info!(

@@ -14,6 +14,7 @@ const JOBS_SHOWN: &str = "20";
 const REJECTS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  chunkrelay status --hub http://127.0.0.1:7400")]
 pub(in crate::cli) struct Status {
     /// The job's id, or just the number at its end
     job: Option<String>,

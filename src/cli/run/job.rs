@@ -25,6 +25,13 @@ impl Arguments {
         let has_lines = inputs.iter().any(|input| input.format == Format::Lines);
         let plain_lines =
             self.api.is_native() && (has_lines || self.files.format == Some(Format::Lines));
+        let inputs = match self.shard {
+            Some(_) if self.files.read_options().limit.is_some() => {
+                return Err("give --shard or --limit, not both".into());
+            }
+            Some(shard) => shard.of(inputs)?,
+            None => inputs,
+        };
         let mut protocol = self.servers.protocol();
         protocol.rules.clone_from(&self.pool.classify);
         self.api.apply(&mut protocol, Framing { plain_lines, one_to_one: self.one_to_one })?;
@@ -40,6 +47,7 @@ impl Arguments {
         // The other reading flags show in the records, whose hash is checked.
         let mut processing: BTreeMap<_, _> = self.api.identity().collect();
         processing.extend(plain_lines.then(|| ("--format", "lines".to_owned())));
+        processing.extend(self.shard.map(|shard| ("--shard", shard.to_string())));
         processing.extend(self.one_to_one.then(|| ("--one-to-one", String::new())));
         processing
             .extend(self.rejects.as_ref().map(|path| ("--rejects", path.display().to_string())));

@@ -5,6 +5,8 @@ mod chat;
 mod custom;
 mod embeddings;
 mod framing;
+#[cfg(test)]
+mod fuzz;
 mod native;
 mod result_field;
 mod template;

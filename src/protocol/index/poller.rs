@@ -37,7 +37,7 @@ impl Poller {
         protocol: &Protocol,
         addresses: &[Address],
     ) -> Result<Self, String> {
-        let clients = Clients::new(addresses)?;
+        let clients = Clients::new(addresses, protocol)?;
         let server =
             |address: &Address| Ok((address.clone(), clients.for_server(address, protocol)?));
         Ok(Self { index, servers: addresses.iter().map(server).collect::<Result<_, String>>()? })

@@ -48,7 +48,7 @@ impl<R: Read> Lines<R> {
 
     fn renew_buffer(&mut self) -> io::Result<()> {
         if self.filled > MOST_RECORD_BYTES {
-            return Err(too_long(self.next.line));
+            return Err(too_long(self.next.line()));
         }
         let size = (self.filled * 2).clamp(BLOCK_BYTES, MOST_RECORD_BYTES + BLOCK_BYTES);
         let mut buffer = BytesMut::zeroed(size);
@@ -87,7 +87,7 @@ pub(super) fn json_lines(mut text: Source, first: Origin) -> io::Result<Blocks> 
 }
 
 /// Drops blank lines, carriage returns, and the byte-order marks of files that were joined.
-fn tidy_json(block: Block) -> Block {
+pub(super) fn tidy_json(block: Block) -> Block {
     fn tidy(line: &[u8]) -> Option<&[u8]> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);

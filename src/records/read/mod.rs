@@ -6,10 +6,10 @@ mod json;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod part;
 mod partitions;
 mod rows;
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -79,7 +79,13 @@ pub fn read(
     let (screen, mut wanted) = (options.screen.clone(), options.limit.unwrap_or(usize::MAX));
     let mut blocks = inputs.into_iter().flat_map(move |input| {
         let name = input.name();
-        let blocks = open(&input, &options, bytes_read.clone());
+        let blocks = match &input.part {
+            // Parquet finds its own rows.
+            Some(bytes) if input.format != Format::Parquet => {
+                part::open(&input, bytes, &options, bytes_read.clone())
+            }
+            _ => open(&input, &options, bytes_read.clone()),
+        };
         let blocks = blocks.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
         let partition = partitions::screen(&input);
         let blocks =
@@ -116,7 +122,7 @@ pub fn unless_nothing_is_readable(
                 "if the records really are at fault, --max-rejects N rejects up to N of them";
             let cause = needs_a_flag(format!(
                 "no record can be used; at line {}, {error}\n{advice}",
-                origin.line
+                origin.line()
             ));
             (held, next) =
                 (Vec::new(), Some(Err(ReadError { input: origin.input.clone(), cause })));
@@ -144,7 +150,7 @@ fn screened(block: Block, screen: Option<&Screen>) -> Block {
 }
 
 fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io::Result<Blocks> {
-    let first = Origin { input: input.name(), line: 1 + options.skip_lines };
+    let first = Origin::new(input.name(), 1 + options.skip_lines);
     if input.metadata.is_file()
         && input.metadata.len() == 0
         && Compression::of_name(input.name().as_ref().as_ref()).is_some()
@@ -183,7 +189,7 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
 pub fn read_json_lines(
     stream: impl Read + Send + 'static,
 ) -> io::Result<impl Iterator<Item = io::Result<Block>>> {
-    lines::json_lines(decoded(stream, None)?, Origin { input: "-".into(), line: 1 })
+    lines::json_lines(decoded(stream, None)?, Origin::new("-".into(), 1))
 }
 
 fn decoded(
@@ -251,12 +257,12 @@ impl<R: Read> Read for Unpacked<R> {
     }
 }
 
-struct Counted {
-    file: File,
+struct Counted<R> {
+    file: R,
     bytes_read: Arc<AtomicU64>,
 }
 
-impl Read for Counted {
+impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.file.read(buffer)?;
         self.bytes_read.fetch_add(read as u64, Relaxed);

@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 use arrow_json::writer::{LineDelimited, WriterBuilder};
 use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
@@ -13,7 +14,9 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::Type;
 
+use super::part::with_progress;
 use super::{BLOCK_BYTES, Blocks, Screen, decompressed, screened};
+use crate::records::shard::in_proportion;
 use crate::records::{Block, Input, Origin};
 
 /// A dictionary can make rows far larger than the file says, so a batch is never very long.
@@ -34,20 +37,22 @@ pub(super) fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> io::Result<Bloc
         ArrowReaderMetadata::try_new(found.metadata().clone(), options)?
     };
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
-    let rows = builder.metadata().file_metadata().num_rows().unsigned_abs().max(1);
+    let rows = builder.metadata().file_metadata().num_rows().unsigned_abs();
     let bytes: u64 = builder
         .metadata()
         .row_groups()
         .iter()
         .map(|group| group.total_byte_size().unsigned_abs())
         .sum();
-    let batch_rows = (BLOCK_BYTES as u64 / (bytes / rows).max(1)).clamp(1, MOST_BATCH_ROWS);
+    let batch_rows = (BLOCK_BYTES as u64 / (bytes / rows.max(1)).max(1)).clamp(1, MOST_BATCH_ROWS);
+    let wanted = input
+        .part
+        .as_ref()
+        .map_or(0..rows, |bytes| in_proportion(bytes, input.metadata.len(), rows));
+    let builder = if input.part.is_some() { only_rows(builder, &wanted) } else { builder };
     let batches = builder.with_batch_size(batch_rows as usize).build().map_err(io::Error::other)?;
-    let mut next = Origin { input: input.name(), line: 1 };
-    let file_bytes = u128::from(input.metadata.len());
-    let bytes_before =
-        move |line: u64| (file_bytes * u128::from(line - 1) / u128::from(rows)) as u64;
-    Ok(Box::new(batches.map(move |batch| {
+    let mut next = Origin::new(input.name(), wanted.start + 1);
+    let blocks = batches.map(move |batch| {
         let mut writer =
             WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
         batch.and_then(|batch| writer.write(&batch)).map_err(io::Error::other)?;
@@ -65,12 +70,30 @@ pub(super) fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> io::Result<Bloc
         });
         let (records, first) = (Records::from_lines(text), next.clone());
         next.line += records.len() as u64;
-        bytes_read.fetch_add(bytes_before(next.line) - bytes_before(first.line), Relaxed);
         Ok(screened(
             Block { records, origins: vec![(0, first)], unreadable: Vec::new() },
             screen.as_ref(),
         ))
-    })))
+    });
+    Ok(with_progress(blocks, wanted.end - wanted.start, input, bytes_read))
+}
+
+/// Leaves out the row groups before `rows`, which an offset alone would still page through.
+fn only_rows(
+    builder: ParquetRecordBatchReaderBuilder<File>,
+    rows: &Range<u64>,
+) -> ParquetRecordBatchReaderBuilder<File> {
+    let (groups, mut first, mut offset) = (builder.metadata().row_groups(), 0, rows.start);
+    while let Some(rest) =
+        groups.get(first).and_then(|group| offset.checked_sub(group.num_rows().unsigned_abs()))
+    {
+        (first, offset) = (first + 1, rest);
+    }
+    let kept = (first..groups.len()).collect();
+    builder
+        .with_row_groups(kept)
+        .with_offset(offset as usize)
+        .with_limit((rows.end - rows.start) as usize)
 }
 
 /// Spark's and Hive's INT96 times are read as nanoseconds by default, which wrap round silently

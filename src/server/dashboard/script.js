@@ -35,10 +35,27 @@ const LANE_HEIGHT = 34;
 
 /** @type {Record<string, string>} */
 const TONES = {
-  up: "good", finished: "good", done: "good", committed: "good", processed: "good", live: "good",
-  down: "bad", failed: "bad", invalid_id: "bad", rejected: "bad", offline: "bad",
-  benched: "wary", silent: "wary", trial: "wary", mixed: "wary", stopped: "wary", retried: "wary",
-  processing: "busy", queued: "busy", to_be_sent: "busy", initializing: "busy",
+  up: "good",
+  finished: "good",
+  done: "good",
+  committed: "good",
+  processed: "good",
+  live: "good",
+  down: "bad",
+  failed: "bad",
+  invalid_id: "bad",
+  rejected: "bad",
+  offline: "bad",
+  benched: "wary",
+  silent: "wary",
+  trial: "wary",
+  mixed: "wary",
+  stopped: "wary",
+  retried: "wary",
+  processing: "busy",
+  queued: "busy",
+  to_be_sent: "busy",
+  initializing: "busy",
 };
 const TEMPORARY = ["initializing", "to_be_sent", "queued", "processing"];
 
@@ -76,7 +93,8 @@ function shape(tag, attributes, ...content) {
 }
 
 /** @type {(state: string, words?: string) => HTMLElement} */
-const pill = (state, words = state) => element("span", `pill ${TONES[state] ?? ""}`, words.replace(state, state.replaceAll("_", " ")));
+const pill = (state, words = state) =>
+  element("span", `pill ${TONES[state] ?? ""}`, words.replace(state, state.replaceAll("_", " ")));
 
 /**
  * `key` finds it again after a refresh.
@@ -98,13 +116,19 @@ function fill(id, headings, rows, whenEmpty = "") {
   const styles = headings.map((heading) => ({ ">": "number", "*": "wide" })[heading[0]] ?? "");
   /** @type {(tag: string, cells: Content[]) => HTMLElement} */
   const row = (tag, cells) => element("tr", "", ...cells.map((cell, column) => element(tag, styles[column], cell)));
-  const head = row("th", headings.map((heading) => heading.replace(/^[>*]/, "")));
-  const all = rows.length ? [head, ...rows.map((cells) => row("td", cells))] : [element("tr", "", element("th", "", whenEmpty))];
+  const head = row(
+    "th",
+    headings.map((heading) => heading.replace(/^[>*]/, "")),
+  );
+  const all = rows.length
+    ? [head, ...rows.map((cells) => row("td", cells))]
+    : [element("tr", "", element("th", "", whenEmpty))];
   const [table, body] = [part(id), element("tbody", "", ...all)];
   if (body.isEqualNode(table.firstChild)) return;
   const focused = table.querySelector(":focus");
   table.replaceChildren(body);
-  if (focused instanceof HTMLElement) [...table.querySelectorAll("button")].find((each) => each.dataset.key === focused.dataset.key)?.focus();
+  if (focused instanceof HTMLElement)
+    [...table.querySelectorAll("button")].find((each) => each.dataset.key === focused.dataset.key)?.focus();
 }
 
 /** @type {(path: string, method?: string) => Promise<unknown>} */
@@ -122,7 +146,10 @@ async function call(path, method = "GET") {
 
 /** @type {(words: unknown) => void} */
 function tell(words) {
-  Object.assign(part("notice"), { textContent: words instanceof Error ? words.message : String(words), hidden: !words });
+  Object.assign(part("notice"), {
+    textContent: words instanceof Error ? words.message : String(words),
+    hidden: !words,
+  });
 }
 
 /**
@@ -130,11 +157,13 @@ function tell(words) {
  * @type {(spans: Span[], from: number, to: number) => number}
  */
 function recordsBetween(spans, from, to) {
-  return sum(spans.map(({ start, end, records, error }) => {
-    if (end === null || error !== null) return 0;
-    const length = Math.max(start - end, 0.001);
-    return (records * Math.max(0, Math.min(end + length, from) - Math.max(end, to))) / length;
-  }));
+  return sum(
+    spans.map(({ start, end, records, error }) => {
+      if (end === null || error !== null) return 0;
+      const length = Math.max(start - end, 0.001);
+      return (records * Math.max(0, Math.min(end + length, from) - Math.max(end, to))) / length;
+    }),
+  );
 }
 
 /**
@@ -177,33 +206,65 @@ function showFigures(snapshot) {
     figures.push(["Time left", left !== null && rate > 0 ? duration(left / rate) : "–"]);
   } else if (hub) {
     const { children, unrouted, queue_bytes, skew } = hub.overview;
-    figures.push(["Documents held", whole(sum(children.map((child) => child.documents))), skew ? `skew ${skew.toFixed(2)}` : ""]);
-    figures.push(["Waiting", whole(unrouted + sum(children.map((child) => child.queued))), `${(queue_bytes / 1e6).toFixed(1)} MB`]);
+    figures.push([
+      "Documents held",
+      whole(sum(children.map((child) => child.documents))),
+      skew ? `skew ${skew.toFixed(2)}` : "",
+    ]);
+    figures.push([
+      "Waiting",
+      whole(unrouted + sum(children.map((child) => child.queued))),
+      `${(queue_bytes / 1e6).toFixed(1)} MB`,
+    ]);
   }
-  figures.push(["Rate", whole(rate), "/s"], ["Servers up", `${up} of ${servers.length}`, "", up < servers.length ? "wary" : ""]);
-  figures.push(["Failovers", whole(sum(servers.map((server) => server.failovers)))], ["Rejected", whole(rejected), "", rejected ? "bad" : ""]);
-  part("figures").replaceChildren(...figures.map(([label, value, note = "", tone = ""]) =>
-    element("div", "", element("dt", "", label), element("dd", tone, value, " ", element("small", "", note)))));
+  figures.push(
+    ["Rate", whole(rate), "/s"],
+    ["Servers up", `${up} of ${servers.length}`, "", up < servers.length ? "wary" : ""],
+  );
+  figures.push(
+    ["Failovers", whole(sum(servers.map((server) => server.failovers)))],
+    ["Rejected", whole(rejected), "", rejected ? "bad" : ""],
+  );
+  part("figures").replaceChildren(
+    ...figures.map(([label, value, note = "", tone = ""]) =>
+      element("div", "", element("dt", "", label), element("dd", tone, value, " ", element("small", "", note))),
+    ),
+  );
 }
 
 /** @type {(snapshot: Snapshot) => void} */
 function showServers({ pools, hub }) {
-  const rows = pools.flatMap((pool) => pool.servers.map((server) => {
-    const { rate, latency } = pace(pool.spans.filter((span) => span.server === server.number), pool.age);
-    const queued = hub?.overview.children.find((child) => child.name === pool.name)?.queued ?? hub?.overview.unrouted;
-    return [
-      serverName(pool, server.number),
-      element("span", "quiet", server.url),
-      pill(server.state),
-      ...(queued === undefined ? [] : [server.number === 1 ? whole(queued) : ""]),
-      whole(server.in_flight),
-      whole(rate),
-      latency === null ? "–" : duration(latency),
-      whole(server.records),
-      element("span", server.is_failing ? "bad" : "quiet", server.last_error ?? ""),
-    ];
-  }));
-  const headings = ["", "address", "state", ...(hub ? [">waiting"] : []), ">in flight", ">records/s", ">latency", ">records", "*last error"];
+  const rows = pools.flatMap((pool) =>
+    pool.servers.map((server) => {
+      const { rate, latency } = pace(
+        pool.spans.filter((span) => span.server === server.number),
+        pool.age,
+      );
+      const queued = hub?.overview.children.find((child) => child.name === pool.name)?.queued ?? hub?.overview.unrouted;
+      return [
+        serverName(pool, server.number),
+        element("span", "quiet", server.url),
+        pill(server.state),
+        ...(queued === undefined ? [] : [server.number === 1 ? whole(queued) : ""]),
+        whole(server.in_flight),
+        whole(rate),
+        latency === null ? "–" : duration(latency),
+        whole(server.records),
+        element("span", server.is_failing ? "bad" : "quiet", server.last_error ?? ""),
+      ];
+    }),
+  );
+  const headings = [
+    "",
+    "address",
+    "state",
+    ...(hub ? [">waiting"] : []),
+    ">in flight",
+    ">records/s",
+    ">latency",
+    ">records",
+    "*last error",
+  ];
   fill("servers", headings, rows);
 }
 
@@ -215,10 +276,12 @@ function chart(id, height, reach, draw) {
   const width = part(id).clientWidth - 14;
   /** @type {(ago: number) => number} */
   const x = (ago) => width - (Math.min(ago, reach) / reach) * (width - LABEL_WIDTH);
-  const ticks = [0, 1, 2, 3, 4].map((nth) => (nth * reach) / 4).flatMap((ago) => [
-    shape("line", { class: "grid", x1: x(ago), x2: x(ago), y1: 0, y2: height }),
-    shape("text", { x: x(ago), y: height + 15, "text-anchor": "middle" }, ago ? `−${ago} s` : "now"),
-  ]);
+  const ticks = [0, 1, 2, 3, 4]
+    .map((nth) => (nth * reach) / 4)
+    .flatMap((ago) => [
+      shape("line", { class: "grid", x1: x(ago), x2: x(ago), y1: 0, y2: height }),
+      shape("text", { x: x(ago), y: height + 15, "text-anchor": "middle" }, ago ? `−${ago} s` : "now"),
+    ]);
   part(id).setAttribute("height", String(height + 20));
   part(id).replaceChildren(...ticks, ...draw(x));
 }
@@ -228,8 +291,13 @@ function showThroughput(snapshot, reach) {
   const [height, step, spans] = [110, reach / 40, deliveries(snapshot)];
   // The records of chunks in flight have yet to count, so the curve stops short of them.
   const usual = pace(spans, reach).latency ?? 0;
-  const unsure = Math.min(2 * usual, Math.max(0, ...spans.filter((span) => span.end === null).map((span) => span.start)));
-  const moments = Array.from({ length: 40 }, (_, nth) => reach - (nth + 1) * step).filter((ago) => ago >= unsure - step / 4 && ago < snapshot.pools[0].age + step);
+  const unsure = Math.min(
+    2 * usual,
+    Math.max(0, ...spans.filter((span) => span.end === null).map((span) => span.start)),
+  );
+  const moments = Array.from({ length: 40 }, (_, nth) => reach - (nth + 1) * step).filter(
+    (ago) => ago >= unsure - step / 4 && ago < snapshot.pools[0].age + step,
+  );
   const rates = moments.map((ago) => recordsBetween(spans, ago + step, ago) / step);
   const unit = 10 ** Math.floor(Math.log10(Math.max(2, ...rates))) / 2;
   const top = 2 * unit * Math.ceil(Math.max(2, ...rates) / unit / 2);
@@ -242,7 +310,11 @@ function showThroughput(snapshot, reach) {
       shape("line", { class: "grid", x1: x(reach), x2: x(0), y1: y(rate), y2: y(rate) }),
       shape("text", { x: LABEL_WIDTH - 10, y: y(rate) + 3, "text-anchor": "end" }, brief(rate)),
     ]);
-    return [...levels, shape("polygon", { class: "area", points: `${left} ${points} ${right}` }), shape("polyline", { class: "curve", points })];
+    return [
+      ...levels,
+      shape("polygon", { class: "area", points: `${left} ${points} ${right}` }),
+      shape("polyline", { class: "curve", points }),
+    ];
   });
 }
 
@@ -253,58 +325,98 @@ function showThroughput(snapshot, reach) {
 function bars(spans, top, x) {
   /** @type {number[]} */
   const freeSince = [];
-  const placed = spans.toSorted((one, other) => other.start - one.start).map((span) => {
-    // Spans of several requests overlap a little at their ends.
-    const slack = span.requests > 1 ? span.seconds / span.requests + 0.05 : 0.005;
-    const free = freeSince.findIndex((ago) => ago + slack >= span.start);
-    const row = free >= 0 ? free : freeSince.length < 4 ? freeSince.length : freeSince.indexOf(Math.max(...freeSince));
-    freeSince[row] = span.end ?? 0;
-    return { span, row };
-  });
+  const placed = spans
+    .toSorted((one, other) => other.start - one.start)
+    .map((span) => {
+      // Spans of several requests overlap a little at their ends.
+      const slack = span.requests > 1 ? span.seconds / span.requests + 0.05 : 0.005;
+      const free = freeSince.findIndex((ago) => ago + slack >= span.start);
+      const row =
+        free >= 0 ? free : freeSince.length < 4 ? freeSince.length : freeSince.indexOf(Math.max(...freeSince));
+      freeSince[row] = span.end ?? 0;
+      return { span, row };
+    });
   const height = (LANE_HEIGHT - 10) / Math.max(1, freeSince.length);
-  return placed.toSorted((one, other) => Number(!!one.span.error) - Number(!!other.span.error)).map(({ span, row }) => {
-    const kind = span.error ? "failed" : span.end === null ? "flying" : "done";
-    const width = Math.max(span.error ? 5 : 1.5, x(span.end ?? 0) - x(span.start) - 1);
-    const took = span.end === null ? `for ${duration(span.start)}` : `in ${duration(span.seconds / span.requests)}`;
-    const words = `${span.requests > 1 ? `${span.requests} chunks, ` : ""}${whole(span.records)} records, ${took}`;
-    const box = { class: kind, x: x(span.start), y: top + 5 + row * height, width, height: height - 1, rx: 1.5 };
-    return shape("rect", box, shape("title", {}, span.error ? `${words}: ${span.error}` : words));
-  });
+  return placed
+    .toSorted((one, other) => Number(!!one.span.error) - Number(!!other.span.error))
+    .map(({ span, row }) => {
+      const kind = span.error ? "failed" : span.end === null ? "flying" : "done";
+      const width = Math.max(span.error ? 5 : 1.5, x(span.end ?? 0) - x(span.start) - 1);
+      const took = span.end === null ? `for ${duration(span.start)}` : `in ${duration(span.seconds / span.requests)}`;
+      const words = `${span.requests > 1 ? `${span.requests} chunks, ` : ""}${whole(span.records)} records, ${took}`;
+      const box = { class: kind, x: x(span.start), y: top + 5 + row * height, width, height: height - 1, rx: 1.5 };
+      return shape("rect", box, shape("title", {}, span.error ? `${words}: ${span.error}` : words));
+    });
 }
 
 /** @type {(pool: Pool, move: Move) => string} */
-const moveInWords = (pool, { chunk, from, to, cause }) => `chunk ${chunk} went from ${serverName(pool, from)} to ${serverName(pool, to)} (${cause})`;
+const moveInWords = (pool, { chunk, from, to, cause }) =>
+  `chunk ${chunk} went from ${serverName(pool, from)} to ${serverName(pool, to)} (${cause})`;
 
 /** @type {(snapshot: Snapshot, reach: number) => void} */
 function showTimeline({ pools }, reach) {
   const all = pools.flatMap((pool) => pool.servers.map((server) => ({ pool, server })));
   // With no room for all, those in trouble are the ones to show.
-  const lanes = all.length > MOST_LANES ? all.toSorted((one, other) => Number(other.server.is_failing) - Number(one.server.is_failing)).slice(0, MOST_LANES) : all;
-  const moves = pools.flatMap((pool) => pool.moves.map((move) => ({ pool, move }))).filter(({ move }) => move.at < reach);
+  const lanes =
+    all.length > MOST_LANES
+      ? all
+          .toSorted((one, other) => Number(other.server.is_failing) - Number(one.server.is_failing))
+          .slice(0, MOST_LANES)
+      : all;
+  const moves = pools
+    .flatMap((pool) => pool.moves.map((move) => ({ pool, move })))
+    .filter(({ move }) => move.at < reach);
   chart("timeline", lanes.length * LANE_HEIGHT, reach, (x) => [
     ...lanes.flatMap(({ pool, server }, nth) => [
-      shape("text", { x: LABEL_WIDTH - 10, y: (nth + 0.5) * LANE_HEIGHT + 4, "text-anchor": "end" }, serverName(pool, server.number).slice(-14)),
-      shape("rect", { class: "lane", x: x(reach), y: nth * LANE_HEIGHT + 3, width: x(0) - x(reach), height: LANE_HEIGHT - 7, rx: 3 }),
-      ...bars(pool.spans.filter((span) => span.server === server.number && (span.end ?? 0) < reach), nth * LANE_HEIGHT, x),
+      shape(
+        "text",
+        { x: LABEL_WIDTH - 10, y: (nth + 0.5) * LANE_HEIGHT + 4, "text-anchor": "end" },
+        serverName(pool, server.number).slice(-14),
+      ),
+      shape("rect", {
+        class: "lane",
+        x: x(reach),
+        y: nth * LANE_HEIGHT + 3,
+        width: x(0) - x(reach),
+        height: LANE_HEIGHT - 7,
+        rx: 3,
+      }),
+      ...bars(
+        pool.spans.filter((span) => span.server === server.number && (span.end ?? 0) < reach),
+        nth * LANE_HEIGHT,
+        x,
+      ),
     ]),
     ...moves.flatMap(({ pool, move }) => {
-      const [from, to] = [move.from, move.to].map((number) => lanes.findIndex((lane) => lane.pool === pool && lane.server.number === number));
+      const [from, to] = [move.from, move.to].map((number) =>
+        lanes.findIndex((lane) => lane.pool === pool && lane.server.number === number),
+      );
       const [left, start, end] = [x(move.at), (from + 0.5) * LANE_HEIGHT, (to + 0.5) * LANE_HEIGHT];
       const back = to > from ? -6 : 6;
       const d = `M${left},${start} V${end} M${left - 5},${end + back} L${left},${end} L${left + 5},${end + back}`;
-      return from < 0 || to < 0 ? [] : [shape("path", { class: "move", d }, shape("title", {}, moveInWords(pool, move)))];
+      return from < 0 || to < 0
+        ? []
+        : [shape("path", { class: "move", d }, shape("title", {}, moveInWords(pool, move)))];
     }),
   ]);
   const [last] = moves.toSorted((one, other) => one.move.at - other.move.at);
-  part("last-move").textContent = last ? `Last failover, ${duration(last.move.at)} ago: ${moveInWords(last.pool, last.move)}.` : "";
+  part("last-move").textContent = last
+    ? `Last failover, ${duration(last.move.at)} ago: ${moveInWords(last.pool, last.move)}.`
+    : "";
 }
 
 /** @type {(job: Job, action: "cancel" | "retry") => Promise<void>} */
 async function act(job, action) {
   if (action === "cancel" && !confirm(`Drop what is unsent of job ${job.id}? That cannot be undone.`)) return;
   try {
-    const { resent, skipped_count } = /** @type {{resent: number, skipped_count: number}} */ (await call(`v1/jobs/${job.id}/${action}`, "POST"));
-    tell(action === "retry" ? `Job ${job.id}: ${resent} sent again, ${skipped_count} skipped as outdated.` : `Job ${job.id} was cancelled.`);
+    const { resent, skipped_count } = /** @type {{resent: number, skipped_count: number}} */ (
+      await call(`v1/jobs/${job.id}/${action}`, "POST")
+    );
+    tell(
+      action === "retry"
+        ? `Job ${job.id}: ${resent} sent again, ${skipped_count} skipped as outdated.`
+        : `Job ${job.id} was cancelled.`,
+    );
   } catch (error) {
     tell(error);
   }
@@ -320,17 +432,31 @@ function showJobs(jobs, isTracked) {
     whole(job.documents),
     pill(job.status),
     element("span", "", ...job.children.map((child) => pill(child.status, `${child.name}: ${child.status}`))),
-    element("div", "number",
+    element(
+      "div",
+      "number",
       TEMPORARY.includes(job.status) ? button("Cancel", `cancel ${job.id}`, () => act(job, "cancel")) : "",
-      job.rejected ? button("Retry", `retry ${job.id}`, () => act(job, "retry")) : ""),
+      job.rejected ? button("Retry", `retry ${job.id}`, () => act(job, "retry")) : "",
+    ),
   ]);
-  fill("jobs", ["job", "received", "batch", ">documents", "status", "*children", ""], rows, "Nothing has been pushed yet.");
-  const rejects = jobs.flatMap((job) => [job, ...job.children].flatMap((holder) => holder.rejects).map(({ reference, child, stage, error }) => [
-    reference && isTracked ? button(reference, `trace ${job.id} ${reference}`, () => trace(reference), "link") : (reference ?? ""),
-    job.id,
-    child ?? stage,
-    error,
-  ]));
+  fill(
+    "jobs",
+    ["job", "received", "batch", ">documents", "status", "*children", ""],
+    rows,
+    "Nothing has been pushed yet.",
+  );
+  const rejects = jobs.flatMap((job) =>
+    [job, ...job.children]
+      .flatMap((holder) => holder.rejects)
+      .map(({ reference, child, stage, error }) => [
+        reference && isTracked
+          ? button(reference, `trace ${job.id} ${reference}`, () => trace(reference), "link")
+          : (reference ?? ""),
+        job.id,
+        child ?? stage,
+        error,
+      ]),
+  );
   fill("rejects", ["*reference", "job", "rejected by", "*why"], rejects.slice(0, MOST_REJECTS), "None in these jobs.");
 }
 
@@ -348,7 +474,14 @@ function show(snapshot) {
   showTimeline(snapshot, reach);
   if (hub) showJobs(hub.jobs, snapshot.is_tracked);
   if (run) {
-    const rows = run.rejects.toReversed().map(({ input, line, server, error, record }) => [`${input}:${line}`, String(server ?? ""), error, element("code", "", record)]);
+    const rows = run.rejects
+      .toReversed()
+      .map(({ input, line, server, error, record }) => [
+        `${input}:${line}`,
+        String(server ?? ""),
+        error,
+        element("code", "", record),
+      ]);
     fill("rejects", ["place", ">server", "*why", "*record"], rows, "None so far.");
   }
 }
@@ -357,7 +490,8 @@ function show(snapshot) {
 async function refresh() {
   const snapshot = /** @type {Snapshot | null} */ (await call("v1/dashboard").catch(() => null));
   const state = snapshot ? "live" : part("login").hidden ? "offline" : "locked";
-  if (part("liveness").textContent !== state) Object.assign(part("liveness"), { textContent: state, className: `pill ${TONES[state] ?? ""}` });
+  if (part("liveness").textContent !== state)
+    Object.assign(part("liveness"), { textContent: state, className: `pill ${TONES[state] ?? ""}` });
   part("live").classList.toggle("stale", !snapshot);
   if (snapshot) show(snapshot);
 }
@@ -365,17 +499,38 @@ async function refresh() {
 /** @type {(reference: string) => Promise<void>} */
 async function trace(reference) {
   try {
-    const { steps, outcomes } = /** @type {Trace} */ (await call(`v1/trace?reference=${encodeURIComponent(reference)}`));
+    const { steps, outcomes } = /** @type {Trace} */ (
+      await call(`v1/trace?reference=${encodeURIComponent(reference)}`)
+    );
     tell("");
     part("trace-title").textContent = `Trace of ${reference}`;
-    part("outcomes").replaceChildren(...outcomes.map(({ state, event, source, detail }) =>
-      element("li", "", pill(state, state === "stopped" ? `no further than ${event}` : event), source, " ", element("span", "quiet", detail ?? ""))));
+    part("outcomes").replaceChildren(
+      ...outcomes.map(({ state, event, source, detail }) =>
+        element(
+          "li",
+          "",
+          pill(state, state === "stopped" ? `no further than ${event}` : event),
+          source,
+          " ",
+          element("span", "quiet", detail ?? ""),
+        ),
+      ),
+    );
     const rows = steps.map(({ times, time, source, event, batch, job, detail }) => [
       new Date(time).toLocaleString("en-GB"),
       `+${duration((Date.parse(time) - Date.parse(steps[0].time)) / 1000)}`,
-      source, pill(event, times > 1 ? `${event} ${times} times` : event), batch ?? "", job ?? "", detail ?? "",
+      source,
+      pill(event, times > 1 ? `${event} ${times} times` : event),
+      batch ?? "",
+      job ?? "",
+      detail ?? "",
     ]);
-    fill("events", ["time", ">after", "source", "event", "batch", "job", "*detail"], rows, "It has no events. Those of the last second may still be on their way.");
+    fill(
+      "events",
+      ["time", ">after", "source", "event", "batch", "job", "*detail"],
+      rows,
+      "It has no events. Those of the last second may still be on their way.",
+    );
     part("trace").hidden = false;
     part("trace").focus();
   } catch (error) {

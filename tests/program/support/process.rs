@@ -71,6 +71,22 @@ impl Running {
         wait_until(&format!("the log says {text:?}"), || self.stderr.so_far().contains(text));
     }
 
+    /// Fails the test, and so ends the process, if that has ever held more memory than this.
+    pub fn assert_memory_under(&self, megabytes: u64) {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let peak = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+        let peak = peak.map_or(0, |kilobytes| kilobytes.parse::<u64>().unwrap() >> 10);
+        assert!(peak < megabytes, "it has taken {peak} MB");
+    }
+
+    pub fn wait_within(mut self, megabytes: u64) -> Ended {
+        wait_until("the program ends", || {
+            self.assert_memory_under(megabytes);
+            self.child.try_wait().unwrap().is_some()
+        });
+        self.wait()
+    }
+
     pub fn wait(mut self) -> Ended {
         wait_until("the program ends", || self.child.try_wait().unwrap().is_some());
         let code = self.child.wait().unwrap().code();

@@ -350,3 +350,16 @@ fn tuning_comes_close_to_the_best_that_each_kind_of_server_allows() {
         assert!(ratio < 1.15, "{slots} slots, {per_chunk:?} + {per_record:?}: {ratio}");
     }
 }
+
+#[test]
+fn a_thousand_servers_are_all_kept_busy_while_some_die_and_some_crawl() {
+    let server = |index: usize| match index % 50 {
+        0 => Model::taking(ms(100)).with(ms(250)..Moment::MAX, Trouble::Dead),
+        1 => Model::taking(ms(100)).with(Moment::ZERO..Moment::MAX, Trouble::Slow(3)),
+        _ => Model::taking(ms(100)),
+    };
+    let mut setup = Setup::new((0..1000).map(server).collect::<Vec<_>>(), 40_000);
+    (setup.config.chunk_records, setup.config.concurrency) = (1.try_into().ok(), 2.try_into().ok());
+    let outcome = setup.run().unwrap();
+    assert!(outcome.ending.is_ok() && outcome.took < ms(2400), "{:?}", outcome.took);
+}
