@@ -31,7 +31,7 @@ impl Trail {
         let mut references = References::default();
         for (index, record) in records.iter().enumerate() {
             references.push_of(record, &self.tracker.reference_field, || {
-                origin_of(index).as_ref().map(place).unwrap_or_default()
+                Some(origin_of(index).as_ref().map(place).unwrap_or_default())
             });
         }
         let references = references.finish();
@@ -62,7 +62,7 @@ impl Trail {
     /// Text that never became a record.
     pub fn unreadable(&self, origin: &Origin, text: &[u8], why: String) {
         let mut references = References::default();
-        references.push_of(text, &self.tracker.reference_field, || place(origin));
+        references.push_of(text, &self.tracker.reference_field, || Some(place(origin)));
         let references = references.finish();
         self.record(Kind::Added, None, references.clone());
         self.record(Kind::Rejected, Some(why), references);

@@ -1,7 +1,7 @@
 //! `chunkrelay trace` and `events`.
 
 use std::io::{self, BufWriter, Write};
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -56,6 +56,14 @@ fn unreadable(backend: &Backend) -> impl FnOnce(io::Error) -> Abort {
         let exit =
             if error.kind() == io::ErrorKind::NotFound { Exit::BadUsage } else { Exit::Stopped };
         Abort { exit, message: format!("cannot use the events in {backend}: {error}") }
+    }
+}
+
+/// A bare number would be seconds, and a forgotten `d` would delete everything.
+fn age(text: &str) -> Result<Duration, String> {
+    match text.trim().parse::<f64>() {
+        Ok(_) => Err("give it a unit, as in 30d".into()),
+        Err(_) => units::duration(text),
     }
 }
 
@@ -135,12 +143,12 @@ pub(super) struct Events {
     #[arg(long, group = "question")]
     summary: bool,
 
-    /// List the documents that never had this event, each with its last one
+    /// List the documents that lack this event, anywhere or at any child, each with its last one
     #[arg(long, value_name = "EVENT", group = "question", hide_possible_values = true)]
     missing: Option<Kind>,
 
     /// Delete all events that are older than this, such as 30d
-    #[arg(long, value_name = "AGE", value_parser = units::duration, group = "question", conflicts_with_all = ["batch", "source", "event"])]
+    #[arg(long, value_name = "AGE", value_parser = age, group = "question", conflicts_with_all = ["batch", "source", "event"])]
     prune: Option<Duration>,
 
     /// Deliver what a stopped component has left in this spool
@@ -157,42 +165,94 @@ impl Events {
         if let Some(spool) = &self.deliver {
             return deliver(backend, spool);
         }
-        self.answer(backend, &Filter { event: self.event, ..filter })
+        let mut out = Printer { out: BufWriter::new(io::stdout().lock()), written: Ok(()) };
+        self.answer(backend, &Filter { event: self.event, ..filter }, &mut out)
             .map_err(unreadable(backend))?;
-        Ok(Exit::Done)
+        out.finish().map(|()| Exit::Done)
     }
 
-    fn answer(&self, backend: &Backend, filter: &Filter) -> io::Result<()> {
-        let (mut out, json) = (BufWriter::new(io::stdout().lock()), self.shared.json);
-        // A closed pipe is a normal end.
-        let mut print = |text: String| {
-            if out.write_all(text.as_bytes()).is_ok() { Continue(()) } else { Break(()) }
-        };
+    fn answer(&self, backend: &Backend, filter: &Filter, out: &mut Printer) -> io::Result<()> {
+        let json = self.shared.json;
         let line_of = |event: Event| if json { json_line(&event) } else { event_in_words(event) };
         if let Some(age) = self.prune {
             let pruned = backend.prune(Timestamp::now().minus(age))?;
-            let _ = print(if json {
+            let _ = out.print(if json {
                 json_line(&serde_json::json!({ "pruned": pruned }))
             } else {
                 format!("{} pruned\n", counted(pruned, "event"))
             });
         } else if self.summary {
+            warn_of_discards(backend)?;
             let sources = backend.summary(filter)?;
-            let _ = print(if json {
+            let _ = out.print(if json {
                 json_line(&serde_json::json!({ "sources": sources }))
             } else {
                 summary_in_words(&sources)
             });
         } else if let Some(kind) = self.missing {
+            if first_event(backend, filter)?.is_none() {
+                return Err(io::Error::new(
+                    io::ErrorKind::NotFound,
+                    "none matches, so none can be missed; check --batch and --source",
+                ));
+            }
+            warn_of_discards(backend)?;
             let _ = backend
                 .missing(filter, kind)?
                 .into_iter()
-                .try_for_each(|event| print(line_of(event)));
+                .try_for_each(|event| out.print(line_of(event)));
         } else {
-            backend.each(filter, |event| print(line_of(event)))?;
+            backend.each(filter, |event| out.print(line_of(event)))?;
         }
         Ok(())
     }
+}
+
+struct Printer {
+    out: BufWriter<io::StdoutLock<'static>>,
+    written: io::Result<()>,
+}
+
+impl Printer {
+    fn print(&mut self, text: String) -> ControlFlow<()> {
+        self.written = self.out.write_all(text.as_bytes());
+        if self.written.is_ok() { Continue(()) } else { Break(()) }
+    }
+
+    /// A closed pipe is a normal end.
+    fn finish(mut self) -> Result<(), Abort> {
+        match self.written.and_then(|()| self.out.flush()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(io::Error::other(format!("cannot write standard output: {error}")).into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn first_event(backend: &Backend, filter: &Filter) -> io::Result<Option<Event>> {
+    let mut first = None;
+    backend.each(filter, |event| {
+        first = Some(event);
+        Break(())
+    })?;
+    Ok(first)
+}
+
+/// A discard belongs to no batch, so no filter would show it.
+fn warn_of_discards(backend: &Backend) -> io::Result<()> {
+    let discards = Filter {
+        reference: Some(String::new()),
+        event: Some(Kind::Discarded),
+        ..Filter::default()
+    };
+    if let Some(Event { source, time, .. }) = first_event(backend, &discards)? {
+        tracing::warn!(
+            "{} discarded events at {time}, so documents may have got further than this shows; --event discarded lists all such losses",
+            plain(&source)
+        );
+    }
+    Ok(())
 }
 
 fn deliver(backend: &Backend, spool: &std::path::Path) -> Result<Exit, Abort> {

@@ -59,7 +59,9 @@ impl Spooler<'_> {
     /// Returns how long the notes that there are can wait.
     async fn take_a_turn(&mut self, is_last: bool) -> Result<Option<Duration>> {
         let (store, Shipper { spool, settings, .. }) = (&self.core.store, self.shipper);
-        let fullness = self.shipper.fullness();
+        // A hub that stops leaves every event in its spool, from where it can be delivered.
+        let fullness =
+            self.shipper.fullness().filter(|&fullness| !is_last || fullness != WhenFull::Wait);
         if fullness == Some(WhenFull::Wait) {
             return Ok(Some(LOOK_EVERY));
         }

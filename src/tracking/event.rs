@@ -84,13 +84,15 @@ impl References {
         self.0.push(b'\n');
     }
 
-    /// The record's reference, or `place` if it has none.
-    pub fn push_of(&mut self, record: &[u8], field: &str, place: impl FnOnce() -> String) {
+    /// The record's reference, or else `place`, if there is one.
+    pub fn push_of(&mut self, record: &[u8], field: &str, place: impl FnOnce() -> Option<String>) {
         let value = Fields::parse(record).ok().and_then(|fields| fields.get(field));
         let own = value.filter(|value| {
             !matches!(value.get().as_bytes(), [b'{' | b'[', ..] | b"null" | b"\"\"")
         });
-        self.push(&own.map_or_else(|| place().into(), text_of));
+        if let Some(reference) = own.map(text_of).or_else(|| place().map(Cow::from)) {
+            self.push(&reference);
+        }
     }
 
     pub fn finish(self) -> Records {
@@ -118,6 +120,14 @@ pub struct Event {
     pub batch: Option<String>,
     pub job: Option<String>,
     pub detail: Option<String>,
+}
+
+impl Event {
+    /// At a hub, the detail of each event from `queued` on starts with the child's name. Of other
+    /// events this is a word that names no child.
+    pub(super) fn child_if_any(&self) -> Option<&str> {
+        self.detail.as_deref()?.split(',').next()
+    }
 }
 
 /// `component_address_port`. The machine's name stands in for an address that says nothing, and the

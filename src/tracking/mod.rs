@@ -9,18 +9,20 @@
 //! it has committed with its own changes.
 
 mod backend;
+mod census;
 mod event;
-mod questions;
 mod segment;
 mod settings;
 mod shipper;
 mod spool;
+mod trace;
 mod tracker;
 
 pub use backend::{Backend, Filter};
+pub use census::SourceSummary;
 pub use event::{Entry, Event, Kind, References, source_name};
-pub use questions::{Outcome, SourceSummary, Step, Trace};
 pub use settings::{Settings, WhenFull};
 pub use shipper::Shipper;
 pub use spool::DraftKind;
+pub use trace::{Outcome, Step, Trace};
 pub use tracker::Tracker;

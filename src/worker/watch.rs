@@ -48,7 +48,7 @@ impl Watch {
         self.totals().in_flight += 1;
         let (_in_flight, started) = (InFlight(self), Instant::now());
         let (batch, key) = (batch_tag(request), header(request, "idempotency-key"));
-        let references = self.references_in(chunk, key.as_deref().unwrap_or("chunk")).await?;
+        let references = self.references_in(chunk).await?;
         let record = |kind, detail| {
             if let Some(tracker) = &self.tracker {
                 tracker.record(kind, batch.as_deref(), key.as_deref(), detail, references.clone());
@@ -76,17 +76,17 @@ impl Watch {
         result
     }
 
-    /// A record with no reference is known by its request's key and its line there.
-    async fn references_in(&self, chunk: &Bytes, key: &str) -> Result<Records, WorkError> {
+    /// A record with no reference is left out, since it could not be told again in another chunk.
+    async fn references_in(&self, chunk: &Bytes) -> Result<Records, WorkError> {
         let Some(tracker) = self.tracker.clone() else { return Ok(Records::default()) };
         while !tracker.has_room() {
             tokio::time::sleep(Tracker::ROOM_PAUSE).await;
         }
-        let (chunk, key) = (chunk.clone(), key.to_owned());
+        let chunk = chunk.clone();
         let parse = move || {
             let mut references = References::default();
-            for (record, line) in Records::from_lines(chunk).iter().zip(1_u64..) {
-                references.push_of(record, &tracker.reference_field, || format!("{key}:{line}"));
+            for record in Records::from_lines(chunk).iter() {
+                references.push_of(record, &tracker.reference_field, || None);
             }
             references.finish()
         };

@@ -78,3 +78,22 @@ fn the_python_worker_in_the_docs_works() {
         .run(&format!("run in --server 127.0.0.1:{port}"));
     assert_eq!(ended.exits(3).stdout, "{\"title\": \"A\"}\n");
 }
+
+#[test]
+fn every_command_has_an_example_and_is_completed() {
+    let folder = Folder::new();
+    let (help, script) =
+        (folder.run("--help").stdout, folder.run("completions bash").exits(0).stdout);
+    let listing = help.split("Commands:").nth(1).unwrap().split("\n\n").next().unwrap();
+    let commands = regex::Regex::new(r"(?m)^  (\w+)").unwrap();
+    for command in commands
+        .captures_iter(listing)
+        .map(|found| found[1].to_owned())
+        .filter(|name| name != "help")
+    {
+        let help = folder.run(&format!("{command} --help")).exits(0).stdout;
+        assert!(help.contains(&format!("\n  chunkrelay {command} ")), "{command} has no example");
+        assert!(script.contains(&command));
+    }
+    assert!(script.contains("--chunk-records"));
+}

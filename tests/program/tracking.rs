@@ -433,3 +433,71 @@ fn postgresql_is_stopped_and_restarted_in_the_middle_of_two_runs_and_has_every_e
         240_036
     );
 }
+
+#[test]
+fn a_document_is_missing_while_any_child_lacks_it_or_its_latest_operation_is_rejected() {
+    let folder = Folder::new();
+    let story = [
+        "whole queued east",
+        "whole committed east",
+        "half queued east",
+        "half queued west",
+        "half committed east",
+        "half sent west",
+        "stale queued east",
+        "stale committed east",
+        "stale updated -",
+        "stale rejected transform",
+    ];
+    let event = |(line, second): (&str, u8)| {
+        let words: Vec<_> = line.split(' ').collect();
+        let time = format!("2030-01-01T00:00:{second}.000000Z");
+        json!({"time": time, "reference": words[0], "event": words[1], "source": "hub_a_1", "detail": words[2]})
+    };
+    folder.write("events", lines(story.into_iter().zip(10..).map(event)));
+    let missing = json_lines(&folder, "events --track file:events --missing committed");
+    let told: Vec<_> = missing.iter().map(|event| [&event["reference"], &event["event"]]).collect();
+    assert_eq!(told, [["half", "sent"], ["stale", "rejected"]]);
+    let summary = &json_lines(&folder, "events --track file:events --summary")[0]["sources"][2];
+    assert_eq!(
+        (&summary["source"], &summary["documents"]),
+        (&json!("hub_a_1 > west"), &json!({"queued": 1}))
+    );
+    folder
+        .run("events --track file:events --batch typo --missing committed")
+        .exits(2)
+        .says("none matches");
+    let full =
+        Running::start(&mut folder.script("chunkrelay events --track file:events >/dev/full"));
+    full.wait().exits(1).says("cannot write");
+}
+
+#[test]
+fn tracking_and_pruning_touch_nothing_that_is_not_theirs() {
+    let own = "{\"time\":\"2020-01-01T00:00:00Z\",\"message\":\"mine\"}\n";
+    let folder = Folder::with_input(own);
+    folder.run("run in --jq . --track file:in").exits(2).says("also an input");
+    folder.run("run in -o out --jq . --track file:out").exits(2).says("written twice");
+    folder.run("events --track file:in --prune 30").exits(2).says("give it a unit");
+    folder.run("events --track file:in --prune 30d").exits(0);
+    assert_eq!(folder.read("in"), own);
+
+    let db = rusqlite::Connection::open(folder.path("db")).unwrap();
+    db.execute_batch(
+        "CREATE TABLE events (time, reference); INSERT INTO events VALUES ('2020', 1)",
+    )
+    .unwrap();
+    folder.run("run in --jq . --track sqlite:db").says("no such column");
+    folder.run("events --track sqlite:db --prune 30d").exits(1);
+    assert_eq!(db.query_row("SELECT count(*) FROM events", [], |row| row.get::<_, i64>(0)), Ok(1));
+}
+
+#[test]
+fn no_part_of_an_unescaped_password_is_printed() {
+    let place = dead_url().replace("http://", "");
+    for password in ["123#secret", "12/secret", "123?secret", "a@secret"] {
+        let ended =
+            Folder::new().run(&format!("trace 1 --track 'postgres://ann:{password}@{place}/d'"));
+        assert!(ended.code != Some(0) && !ended.stderr.contains("secret"), "{}", ended.stderr);
+    }
+}

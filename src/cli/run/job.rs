@@ -10,6 +10,7 @@ use crate::protocol::dialect::{Dialect, Framing, Template};
 use crate::protocol::{Header, Protocol};
 use crate::records::{Format, Input, ReadOptions, Screen};
 use crate::settings::TEXT_FIELD;
+use crate::tracking::Backend;
 use crate::worker::Filter;
 
 pub(super) struct Job {
@@ -58,13 +59,14 @@ impl Arguments {
         processing.extend(
             (!self.api.is_native() && !fields.is_empty()).then(|| ("--header", fields.join("\n"))),
         );
+        let events = self.tracking.track.as_ref().and_then(Backend::path);
         let plan = Plan {
             inputs,
             reading,
             conversion: self.writing.conversion(self.output.as_deref(), plain_lines)?,
             output: self.output.clone(),
             rejects: self.rejects.clone(),
-            also_written: self.report.iter().cloned().collect(),
+            also_written: self.report.iter().cloned().chain(events).collect(),
             restart: self.restart,
             max_rejects: self.max_rejects,
             guards_setup: self.guards_setup(),

@@ -104,7 +104,8 @@ impl Connection for EventFile {
         let (mut kept, mut pruned) = (BufWriter::with_capacity(BUFFER_BYTES, draft.as_file()), 0);
         let (start, limit) = (br#"{"time":""#, before.to_string());
         self.each_line(|line| {
-            let is_old = line.strip_prefix(start).is_some_and(|time| time < limit.as_bytes());
+            let is_old = line.strip_prefix(start).is_some_and(|time| time < limit.as_bytes())
+                && serde_json::from_slice::<Event>(line).is_ok();
             pruned += u64::from(is_old);
             if is_old { Ok(Continue(())) } else { kept.write_all(line).map(Continue) }
         })?;

@@ -91,6 +91,15 @@ impl Backend {
         })
     }
 
+    /// The file that it writes, if it is on this machine.
+    pub fn path(&self) -> Option<PathBuf> {
+        match self {
+            Self::File(path) | Self::Sqlite(path) => Some(path.clone()),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => None,
+        }
+    }
+
     pub fn each(
         &self,
         filter: &Filter,

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use postgres::config::Host;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, Config, NoTls};
 
@@ -21,6 +22,8 @@ const TABLES: &str = r#"
         time timestamptz NOT NULL, reference text COLLATE "C" NOT NULL, event text NOT NULL,
         source text NOT NULL, batch text, job text, detail text
     );
+    -- This fails if another program has a table of that name, which must not be taken over.
+    SELECT time, reference, event, source, batch, job, detail FROM events WHERE false;
     CREATE INDEX IF NOT EXISTS events_by_reference ON events (reference);
     CREATE TABLE IF NOT EXISTS events_spools (spool text PRIMARY KEY, segment text NOT NULL);
     CREATE TABLE IF NOT EXISTS events_version (version integer PRIMARY KEY);"#;
@@ -42,15 +45,10 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let example = "write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any odd character in the password percent-encoded";
-        let (mut config, mut shown) =
-            text.parse::<Config>().ok().zip(reqwest::Url::parse(text).ok()).ok_or(example)?;
-        let plain: Vec<_> =
-            shown.query_pairs().into_owned().filter(|(key, _)| key != "password").collect();
-        let _ = shown.set_password(None);
-        shown.set_query(None);
-        if !plain.is_empty() {
-            shown.query_pairs_mut().extend_pairs(plain);
-        }
+        let mut config: Config = text.parse().map_err(|_| example)?;
+        // A bare @ in a password would make the rest of it the host, which is shown.
+        let shown =
+            without_secrets(&config).filter(|_| text.matches('@').count() < 2).ok_or(example)?;
         if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
             config.password(password);
         }
@@ -60,8 +58,18 @@ impl FromStr for Address {
             .connect_timeout(connect_time)
             .tcp_user_timeout(SILENCE_TIME)
             .keepalives_idle(SILENCE_TIME);
-        Ok(Self { config, shown: shown.into() })
+        Ok(Self { config, shown })
     }
+}
+
+fn without_secrets(config: &Config) -> Option<String> {
+    let host = match config.get_hosts().first()? {
+        Host::Tcp(name) => name.clone(),
+        Host::Unix(folder) => folder.display().to_string(),
+    };
+    let user = config.get_user().map(|user| format!("{user}@")).unwrap_or_default();
+    let port = config.get_ports().first().map(|port| format!(":{port}")).unwrap_or_default();
+    Some(format!("postgres://{user}{host}{port}/{}", config.get_dbname().unwrap_or_default()))
 }
 
 impl Address {

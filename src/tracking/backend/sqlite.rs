@@ -19,6 +19,8 @@ const TABLES: &str = "
         time TEXT NOT NULL, reference TEXT NOT NULL, event TEXT NOT NULL, source TEXT NOT NULL,
         batch TEXT, job TEXT, detail TEXT
     );
+    -- This fails if another program has a table of that name, which must not be taken over.
+    SELECT time, reference, event, source, batch, job, detail FROM events WHERE false;
     CREATE INDEX IF NOT EXISTS events_by_reference ON events (reference);
     CREATE TABLE IF NOT EXISTS events_spools (spool TEXT PRIMARY KEY, segment TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS events_version (version INTEGER PRIMARY KEY);";
