@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::mpsc;
 
 use super::{Abort, Exit, General, logging, signals};
-use crate::Worker;
+use crate::worker::Worker;
 use crate::settings::{DoorSettings, FilterSettings, TrackingSettings, listen_address};
 use crate::tracking::source_name;
 

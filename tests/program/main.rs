@@ -14,6 +14,7 @@ mod fleets;
 mod formats;
 mod hub;
 mod jq;
+mod layers;
 mod library;
 mod limits;
 mod protocol;
