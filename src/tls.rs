@@ -55,10 +55,29 @@ pub fn for_a_server(chain: &Path, key: &Path) -> Result<ServerConfig, String> {
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, secret))
         .map_err(|error| {
+            let error = explained(&error.to_string());
             format!(
                 "{} cannot be served with the key in {}: {error}",
                 chain.display(),
                 key.display()
             )
         })
+}
+
+/// Adds the remedy to an error of rustls, some of which are only the name of a variant.
+pub fn explained(error: &str) -> String {
+    const REMEDIES: [(&str, &str); 4] = [
+        ("UnknownIssuer", "name a private CA with --ca-cert FILE"),
+        ("BadSignature", "name the CA that signed it with --ca-cert FILE"),
+        (
+            "CaUsedAsEndEntity",
+            "the server's certificate is marked as a CA; make it with basicConstraints=CA:FALSE",
+        ),
+        (
+            "UnsupportedCertVersion",
+            "the certificate has no extensions; make it with a subjectAltName",
+        ),
+    ];
+    let remedy = REMEDIES.iter().find(|(name, _)| error.contains(name));
+    remedy.map_or_else(|| error.to_owned(), |(_, remedy)| format!("{error}; {remedy}"))
 }

@@ -14,6 +14,7 @@ mod pool;
 mod records;
 mod schedule;
 mod status;
+mod strain;
 mod supervisor;
 mod timeline;
 mod worker;

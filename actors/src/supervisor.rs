@@ -12,6 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::event::Event;
 use crate::lane::Delivery;
 use crate::schedule::{Command, Input, LaneId, Moment, Schedule};
+use crate::strain::StrainGauge;
 use crate::timeline::Recorder;
 use crate::worker::Worker;
 use crate::{Endpoint, LaneOptions, Observer, Part, PoolConfig, ServerNumber, Status};
@@ -32,6 +33,7 @@ pub(crate) struct Supervisor {
     schedule: Schedule,
     started: Instant,
     alarm: Option<(Moment, SpawnHandle)>,
+    gauge: StrainGauge,
     endpoints: Vec<Arc<dyn Endpoint>>,
     on_roster: BTreeSet<ServerNumber>,
     workers: Vec<Addr<Worker>>,
@@ -85,6 +87,7 @@ impl Supervisor {
             schedule: Schedule::new(endpoints.len(), config),
             started,
             alarm: None,
+            gauge: StrainGauge::default(),
             on_roster: (0..endpoints.len()).map(ServerNumber::at).collect(),
             endpoints,
             workers: Vec::new(),
@@ -124,8 +127,11 @@ impl Supervisor {
 
     fn step(&mut self, input: Input, context: &mut Context<Self>) {
         let now = self.started.elapsed();
-        for command in self.schedule.handle(now, input) {
-            self.carry_out(command, now, context);
+        let strain = self.gauge.read(now).map(|is_strained| Input::StrainMeasured { is_strained });
+        for input in [input].into_iter().chain(strain) {
+            for command in self.schedule.handle(now, input) {
+                self.carry_out(command, now, context);
+            }
         }
         if let Some(deadline) = self.schedule.deadline()
             && self.alarm.is_none_or(|(set_for, _)| deadline < set_for)

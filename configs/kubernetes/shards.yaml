@@ -22,7 +22,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
-      securityContext: { fsGroup: 10001 }
+      securityContext: { fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch }
       containers:
         - name: run
           image: chunkrelay:0.1.0

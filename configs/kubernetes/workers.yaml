@@ -23,8 +23,6 @@ spec:
     metadata:
       labels: { app: chunkrelay-worker }
     spec:
-      # A worker gives its chunks 20 seconds to finish.
-      terminationGracePeriodSeconds: 45
       containers:
         - name: worker
           image: chunkrelay:0.1.0

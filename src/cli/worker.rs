@@ -7,9 +7,9 @@ use std::os::fd::AsFd;
 use std::sync::mpsc;
 
 use super::{Abort, Exit, General, logging, signals};
-use crate::worker::Worker;
 use crate::settings::{DoorSettings, FilterSettings, TrackingSettings, listen_address};
 use crate::tracking::source_name;
+use crate::worker::Worker;
 
 /// Serve a shell command or a jq filter as a worker
 #[derive(clap::Args)]
@@ -69,6 +69,12 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
         tracing::info!(event = "listening", url, "listening on {url}");
     }
     let _ = stopped.recv();
+    if !arguments.local {
+        tracing::info!(
+            event = "stopping",
+            "stopping after the chunks in hand; a second signal stops at once"
+        );
+    }
     drop(worker);
     tracker.inspect(|tracker| tracker.close());
     Ok(Exit::Done)

@@ -204,9 +204,7 @@ fn broken(error: &reqwest::Error) -> Failure {
     if !error.is_connect() {
         Failure::new(FailureKind::Broken, format!("the connection broke: {cause}"))
     } else if causes(error).any(|cause| cause.is::<rustls::Error>()) {
-        let is_unknown = cause.contains("UnknownIssuer");
-        let advice = if is_unknown { "; name a private CA with --ca-cert FILE" } else { "" };
-        Failure::new(FailureKind::Misconfigured, format!("TLS failed: {cause}{advice}"))
+        Failure::new(FailureKind::Misconfigured, format!("TLS failed: {}", tls::explained(&cause)))
     } else {
         Failure::new(FailureKind::Unreachable, format!("cannot connect: {cause}"))
     }

@@ -52,6 +52,10 @@ impl Compression {
 }
 
 impl Format {
+    pub fn is_a_table(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv | Self::Parquet)
+    }
+
     pub fn of_name(path: &Path) -> Option<Self> {
         Self::from_str(extension(path)?, true).ok()
     }

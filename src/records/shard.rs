@@ -13,6 +13,10 @@ pub struct Shard {
 }
 
 impl Shard {
+    pub fn is_first(self) -> bool {
+        self.index == 0
+    }
+
     /// The inputs that have anything in this shard. Only the first and the last can be cut.
     pub fn of(self, inputs: Vec<Input>) -> Result<Vec<Input>, String> {
         if let Some(stream) =

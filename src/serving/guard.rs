@@ -40,11 +40,9 @@ impl Guard {
 
     pub fn check(&self, request: &HttpRequest) -> Result<(), Refusal> {
         let text = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-        // HTTP/2 has no such header.
-        let own_host = text(header::HOST).or(request.uri().authority().map(Authority::as_str));
         let refuse = |status, message| Err(Refusal { status, message });
         let page = text(header::ORIGIN).and_then(|origin| origin.split_once("://"));
-        let is_own_page = page.is_some_and(|(_, host)| Some(host) == own_host);
+        let is_own_page = page.is_some_and(|(_, host)| Some(host) == text(header::HOST));
         if request.headers().contains_key(header::ORIGIN) && !is_own_page {
             return refuse(StatusCode::FORBIDDEN, "requests from web pages are refused");
         }
@@ -60,7 +58,7 @@ impl Guard {
                 if is_right { Ok(()) } else { refuse(StatusCode::UNAUTHORIZED, message) }
             }
             // A page can point its own host name at 127.0.0.1, but it cannot hide that name.
-            Self::Loopback => match own_host.map(str::parse::<Authority>) {
+            Self::Loopback => match text(header::HOST).map(str::parse::<Authority>) {
                 Some(host) if !host.as_ref().is_ok_and(|host| names_loopback(host.host())) => {
                     let message =
                         "with no token set, the Host must be localhost or a loopback address";
@@ -69,10 +67,12 @@ impl Guard {
                 _ => Ok(()),
             },
             // With any Host allowed, a page could pass itself off as this server's own.
-            Self::Anyone if is_own_page && !own_host.is_some_and(is_an_address) => refuse(
-                StatusCode::FORBIDDEN,
-                "with --no-auth, a page must name this server by its address",
-            ),
+            Self::Anyone if is_own_page && !text(header::HOST).is_some_and(is_an_address) => {
+                refuse(
+                    StatusCode::FORBIDDEN,
+                    "with --no-auth, a page must name this server by its address",
+                )
+            }
             Self::Anyone => Ok(()),
         }
     }

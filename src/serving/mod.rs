@@ -26,6 +26,8 @@ use crate::protocol::BATCH_HEADER;
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// How long a stopping server waits for the work that it has.
 pub const DRAIN_TIME: Duration = Duration::from_secs(20);
+/// And then for its replies to be sent. Together they are under the 30 s that Kubernetes gives.
+const LAST_REPLY_SECONDS: u64 = 5;
 
 /// A header's text, unless it is missing or empty.
 pub fn header(request: &HttpRequest, name: &str) -> Option<String> {
@@ -100,7 +102,7 @@ fn listen(door: OpenDoor, site: Arc<impl Site>) -> io::Result<actix_web::dev::Se
     let server = HttpServer::new(app)
         .workers(1)
         .disable_signals()
-        .shutdown_timeout(DRAIN_TIME.as_secs())
+        .shutdown_timeout(LAST_REPLY_SECONDS)
         .tcp_nodelay(true)
         .keep_alive(KEEP_ALIVE)
         // So that work stops when its client has left.

@@ -15,7 +15,7 @@ use super::watch::Watch;
 use super::{Processor, WorkError, WorkerBuilder};
 use crate::machine::cores;
 use crate::protocol::MOST_BODY_BYTES;
-use crate::serving::{DRAIN_TIME, Guard, Listening, OpenDoor, Site, next_frame};
+use crate::serving::{DRAIN_TIME, Guard, Listening, OpenDoor, Site, header, next_frame};
 
 const MOST_WAITING_CHUNKS: usize = 16;
 
@@ -81,8 +81,10 @@ impl Site for Service {
     fn drain(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(async {
             self.is_stopping.store(true, Relaxed);
-            let all = self.slots.acquire_many(u32::try_from(self.slot_count).unwrap_or(u32::MAX));
-            let _idle = tokio::time::timeout(DRAIN_TIME, all).await;
+            let room = u32::try_from(self.slot_count + MOST_WAITING_CHUNKS).unwrap_or(u32::MAX);
+            if tokio::time::timeout(DRAIN_TIME, self.intake.acquire_many(room)).await.is_err() {
+                tracing::warn!("some chunks are unfinished after {DRAIN_TIME:?}, and are dropped");
+            }
             self.processor.finish().await;
         })
     }
@@ -102,7 +104,7 @@ impl Service {
     async fn work(&self, request: &HttpRequest, body: web::Payload) -> Result<Vec<u8>, WorkError> {
         self.admit(request)?;
         let _room = self.intake.acquire().await?;
-        let chunk = read_chunk(body).await?;
+        let chunk = read_chunk(request, body).await?;
         if chunk.is_empty() {
             return Ok(Vec::new());
         }
@@ -115,8 +117,9 @@ impl Service {
 }
 
 /// Whole lines, or nothing.
-async fn read_chunk(mut body: web::Payload) -> Result<Bytes, WorkError> {
-    let mut chunk = Vec::new();
+async fn read_chunk(request: &HttpRequest, mut body: web::Payload) -> Result<Bytes, WorkError> {
+    let announced = header(request, "content-length").and_then(|length| length.parse().ok());
+    let mut chunk = Vec::with_capacity(announced.unwrap_or(0).min(MOST_BODY_BYTES));
     loop {
         let frame = next_frame(&mut body).await.map_err(|error| {
             WorkError::new(

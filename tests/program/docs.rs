@@ -100,11 +100,15 @@ fn every_command_has_an_example_and_is_completed() {
 
 /// The blocks of one language in the README and the manual.
 fn blocks_of(language: &str) -> Vec<String> {
-    let pages = std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.chain([Path::new(ROOT).join("README.md")]).filter(|page| page.extension().unwrap() == "md");
+    let pages =
+        std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages
+        .chain([Path::new(ROOT).join("README.md")])
+        .filter(|page| page.extension().unwrap() == "md");
     let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
     let opening = format!("```{language}\n");
-    let blocks: Vec<_> = text.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect();
+    let blocks: Vec<_> =
+        text.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect();
     assert!(blocks.len() > 3);
     blocks
 }
@@ -121,7 +125,9 @@ fn every_command_in_the_manual_has_valid_flags() {
 
 #[test]
 fn all_settings_in_the_manual_load() {
-    let hub_table = regex::Regex::new(r"(?m)^\[+(hub|child|distribute|transform|consolidate|tracking)").unwrap();
+    let hub_table =
+        regex::Regex::new(r"(?m)^\[+(hub|child|distribute|transform|consolidate|tracking)")
+            .unwrap();
     for block in blocks_of("toml").into_iter().filter(|block| !block.contains("[dependencies]")) {
         if hub_table.is_match(&block) {
             chunkrelay::HubSettings::from_toml(&block).map(drop).expect(&block);

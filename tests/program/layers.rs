@@ -35,8 +35,10 @@ fn no_module_uses_one_in_its_own_layer_or_above() {
         let top = file.strip_prefix(&source).unwrap().iter().next().unwrap().to_string_lossy();
         let (own, text) = (top.trim_end_matches(".rs"), std::fs::read_to_string(&file).unwrap());
         for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
-            let lists = import.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2)));
-            for used in lists.flat_map(|list| list.as_str().split(", ")).filter(|&used| used != own) {
+            let lists =
+                import.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2)));
+            for used in lists.flat_map(|list| list.as_str().split(", ")).filter(|&used| used != own)
+            {
                 assert!(layer_of(used) > layer_of(own), "{}: {line}", file.display());
                 imports += 1;
             }

@@ -98,5 +98,12 @@ fn what_cannot_be_sharded_is_refused() {
     let folder = Folder::with_input(records(4));
     folder.run("run in --jq . --shard 4/4").exits(2).says("0/4 to 3/4");
     folder.run("run --jq . --shard 0/4").exits(2).says("standard input is not one");
+    folder.run("run in --jq . --shard 0/4 -o out.csv").exits(2).says("its own columns");
     folder.run("run in --jq . --shard 0/4 --limit 1").exits(2).says("not both");
+}
+
+#[test]
+fn a_later_shard_with_only_unreadable_rows_rejects_them() {
+    let folder = Folder::with_input("a,b\n1,2\n3,4\n5,6,7\n");
+    folder.run("run in --format csv --jq . --shard 2/3").exits(3);
 }

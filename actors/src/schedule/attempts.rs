@@ -10,6 +10,8 @@ use super::{AttemptId, Moment, Order, Schedule, silence};
 use crate::event::Event;
 use crate::{Departure, Failure, FailureKind, Records, Reply, Request, ServerNumber};
 
+const SLOTS_TO_FILL_A_POOL: usize = 64;
+
 #[derive(Debug)]
 pub(super) enum Purpose {
     Chunk(ChunkKey),
@@ -234,6 +236,10 @@ impl Schedule {
             self.wake_at(self.after(silence::LEAST_PATIENCE));
         }
         if !chunk.is_fragment {
+            // More slots would seem to pay, but only by taking the pool's time from other servers.
+            if self.is_strained && self.servers.totals.slots > SLOTS_TO_FILL_A_POOL {
+                self.servers.note_starved(attempt.server);
+            }
             let server = &mut self.servers[attempt.server];
             server.timings.record(attempt.load, took);
             server.tuner.observe(&Sample {

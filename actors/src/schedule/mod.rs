@@ -77,6 +77,7 @@ pub(crate) enum Input {
     WorkerRespawned { server: ServerNumber },
     ServerJoined { server: ServerNumber },
     ServerLeft { server: ServerNumber },
+    StrainMeasured { is_strained: bool },
     TimePassed,
 }
 
@@ -121,6 +122,8 @@ pub(crate) struct Schedule {
     /// Controls and abandoned attempts that must end before a newer record may be sent.
     stale_attempts: BTreeSet<AttemptId>,
     outage: Option<Outage>,
+    /// The pool's own thread has no time to spare.
+    is_strained: bool,
 }
 
 impl Schedule {
@@ -144,6 +147,7 @@ impl Schedule {
             controls: Controls::default(),
             stale_attempts: BTreeSet::new(),
             outage: None,
+            is_strained: false,
             config,
         }
     }
@@ -182,6 +186,7 @@ impl Schedule {
             Input::WorkerRespawned { server } => self.worker_respawned(server),
             Input::ServerJoined { server } => self.join(server),
             Input::ServerLeft { server } => self.set_state(server, ServerState::Left, ""),
+            Input::StrainMeasured { is_strained } => self.is_strained = is_strained,
             Input::TimePassed => {}
         }
     }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use super::Arguments;
 use crate::batch::Plan;
+use crate::files::folder_of;
 use crate::protocol::dialect::{Dialect, Framing, Template};
 use crate::protocol::{Header, Protocol};
-use crate::records::{Format, Input, ReadOptions, Screen};
+use crate::records::{Format, Input, ReadOptions, Screen, Shard};
 use crate::settings::TEXT_FIELD;
 use crate::tracking::Backend;
 use crate::worker::Filter;
@@ -60,16 +61,29 @@ impl Arguments {
             (!self.api.is_native() && !fields.is_empty()).then(|| ("--header", fields.join("\n"))),
         );
         let events = self.tracking.track.as_ref().and_then(Backend::path);
+        // A back end may be away at first.
+        let events = events.filter(|path| folder_of(path).is_dir());
+        let conversion = self.writing.conversion(self.output.as_deref(), plain_lines)?;
+        if self.shard.is_some()
+            && conversion.is_some_and(|conversion| conversion.format.is_a_table())
+        {
+            return Err(
+                "each shard would choose its own columns; write JSON Lines, and make the table \
+                        once, with `chunkrelay run out-*.jsonl -o TABLE --exec cat`"
+                    .into(),
+            );
+        }
         let plan = Plan {
             inputs,
             reading,
-            conversion: self.writing.conversion(self.output.as_deref(), plain_lines)?,
+            conversion,
             output: self.output.clone(),
             rejects: self.rejects.clone(),
             also_written: self.report.iter().cloned().chain(events).collect(),
             restart: self.restart,
             max_rejects: self.max_rejects,
-            guards_setup: self.guards_setup(),
+            // Only the start of the whole input shows whether it is being read wrongly.
+            guards_setup: self.guards_setup() && self.shard.is_none_or(Shard::is_first),
             processing,
         };
         Ok(Job { plan, protocol, filter })

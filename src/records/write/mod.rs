@@ -62,8 +62,7 @@ impl Conversion {
             return Err("this build has no `parquet` feature".into());
         }
         let compression = output.and_then(Compression::of_name);
-        let is_table = matches!(format, Format::Csv | Format::Tsv | Format::Parquet);
-        Ok((is_table || compression.is_some()).then_some(Self {
+        Ok((format.is_a_table() || compression.is_some()).then_some(Self {
             format,
             compression,
             csv_verbatim: false,

@@ -363,3 +363,13 @@ fn a_thousand_servers_are_all_kept_busy_while_some_die_and_some_crawl() {
     let outcome = setup.run().unwrap();
     assert!(outcome.ending.is_ok() && outcome.took < ms(2400), "{:?}", outcome.took);
 }
+
+#[test]
+fn a_large_pool_whose_own_thread_is_strained_opens_no_more_slots() {
+    let time_taken = |is_strained| {
+        let servers = vec![Model { slots: 8, ..Model::taking(ms(50)) }; 100];
+        Setup { is_strained, ..Setup::new(servers, 60_000) }.run().unwrap().took
+    };
+    // With one slot each, it takes 60 rounds of chunks.
+    assert!(time_taken(false) < ms(50 * 30) && time_taken(true) >= ms(50 * 60));
+}

@@ -27,6 +27,7 @@ pub struct Setup {
     pub block_interval: Duration,
     pub reader_stalls: Range<Moment>,
     pub worker_panics: Vec<(Moment, usize)>,
+    pub is_strained: bool,
     pub seed: u64,
     pub prints_story: bool,
 }
@@ -44,6 +45,7 @@ impl Setup {
             block_interval: Duration::ZERO,
             reader_stalls: Moment::ZERO..Moment::ZERO,
             worker_panics: Vec::new(),
+            is_strained: false,
             seed: 0,
             prints_story: false,
         }
@@ -130,6 +132,7 @@ impl<'a> World<'a> {
         world.plan(Moment::ZERO, Happening::InputReady);
         let options = LaneOptions { name: "lane".into(), ..LaneOptions::default() };
         world.tell(Input::LaneOpened { lane: LANE, options }).unwrap();
+        world.tell(Input::StrainMeasured { is_strained: setup.is_strained }).unwrap();
         world
     }
 

@@ -1,4 +1,5 @@
-//! What a chunk costs one pool with 3 servers and with 1,000: `cargo bench --bench fleet`.
+//! What a chunk costs one pool with 3 servers and with 1,000:
+//! `cargo bench -p chunkrelay-actors --bench fleet`.
 //!
 //! The servers are futures in this process, so the time is all the pool's own.
 
@@ -10,9 +11,6 @@ use chunkrelay_actors::{
     Endpoint, Failure, LaneOptions, Pool, PoolConfig, Records, Reply, Request,
 };
 use futures_util::future::LocalBoxFuture;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const CHUNKS: usize = 500_000;
 const CHUNK_RECORDS: usize = 10;
