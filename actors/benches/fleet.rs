@@ -14,7 +14,7 @@ use futures_util::future::LocalBoxFuture;
 
 const CHUNKS: usize = 500_000;
 const CHUNK_RECORDS: usize = 10;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 
 struct Echo;
 

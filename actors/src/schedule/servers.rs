@@ -8,7 +8,7 @@ use super::server::Server;
 use crate::{PoolConfig, ServerNumber, ServerState};
 
 /// How many servers are looked at for each input, on average, to keep [`Totals`] fresh.
-const VISITS_PER_INPUT: usize = 8;
+const VISITS_PER_INPUT: usize = 4;
 const QUICKEST_KEPT: usize = 8;
 
 /// Of the working servers. In a large pool they lag by a fraction of a round of chunks.
