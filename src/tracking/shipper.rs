@@ -186,6 +186,7 @@ impl Shipper {
                 return;
             }
             (state.has_news, state.is_idle) = (false, false);
+            let is_closing = state.is_closing;
             drop(state);
             let error = self.ship_all(&mut connection).err().map(|error| error.to_string());
             match (&error, away_since) {
@@ -202,7 +203,8 @@ impl Shipper {
                 _ => {}
             }
             away_since = error.as_ref().map(|_| away_since.unwrap_or_else(Instant::now));
-            connection.take_if(|_| error.is_some());
+            // Left open at the end, SQLite would leave its log for the next reader to recover.
+            connection.take_if(|_| error.is_some() || is_closing);
             self.update(|state| (state.is_idle, state.error) = (error.is_none(), error));
         }
     }

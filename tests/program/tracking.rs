@@ -501,3 +501,10 @@ fn no_part_of_an_unescaped_password_is_printed() {
         assert!(ended.code != Some(0) && !ended.stderr.contains("secret"), "{}", ended.stderr);
     }
 }
+
+#[test]
+fn a_finished_run_leaves_all_its_events_in_the_one_sqlite_file() {
+    let folder = Folder::with_input(records(100));
+    folder.run("run in --jq . --track sqlite:db").exits(0);
+    assert_eq!(folder.names(), ["db", "in"]);
+}
