@@ -160,12 +160,17 @@ impl Routing {
                 owner.into_iter().chain(self.default).find(|child| among.contains(child))
             }
         };
-        one.map(|child| vec![child]).ok_or_else(|| {
-if among.len() < self.children.len() {
-return format!("no child in its type's `forward` takes its value of `{}`", self.fields.join(", "));
-}
-            format!("no child takes its value of `{}`; add it to a child's `values`, or give one `default = true`", self.fields.join(", "))
-        })
+        one.map(|child| vec![child]).ok_or_else(|| self.why_no_child_takes_it(among))
+    }
+
+    fn why_no_child_takes_it(&self, among: &[ChildId]) -> String {
+        let field = self.fields.join(", ");
+        if among.len() < self.children.len() {
+            return format!("no child in its type's `forward` takes its value of `{field}`");
+        }
+        format!(
+            "no child takes its value of `{field}`; add it to a child's `values`, or give one `default = true`"
+        )
     }
 
     /// Whether an add would leave the document with just these `holders`.

@@ -37,7 +37,7 @@ pub struct HubSettings {
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct General {
-    // `serve` takes these two as flags.
+    // `serve` takes those that start with `_` as flags.
     #[serde(rename = "listen")]
     _listen: Option<String>,
     #[serde(rename = "no_auth")]

@@ -1,5 +1,7 @@
 //! Events from runs, workers and hubs, in each back end, and the commands that read them.
 
+mod hubs;
+
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
@@ -250,98 +252,6 @@ fn a_full_spool_makes_a_run_wait_or_discard_and_is_locked() {
 
 fn tracked_to(backend: &str) -> String {
     format!("[tracking]\nbackend = '{backend}'\nflush_after = '20ms'\n")
-}
-
-#[test]
-fn a_document_is_traced_through_every_stage_of_two_hubs_under_its_batch_tag() {
-    let folder = Folder::new();
-    let backend = format!("sqlite:{}", folder.path("events.db").display());
-    let (worker, leaf) = (
-        Mock::echo(),
-        MapChild::refusing(|request| {
-            request.body.contains("\"bad\"").then(|| Answer::new(400, "no such thing"))
-        }),
-    );
-    let rules = "[consolidate.types.part]\n[consolidate.types.whole]\nforward = ['leaf']\n";
-    let mut lower = HubProcess::start(&(tracked_to(&backend) + &leaf.table("leaf") + rules));
-    let children = child("lower", &format!("{}/v1/jobs", lower.url)) + &child("dead", &dead_url());
-    let mut upper = HubProcess::start(&format!(
-        "{}[transform]\nservers = ['{}']\n{children}",
-        tracked_to(&backend),
-        worker.url
-    ));
-    let job = upper.accept(
-        "/v1/jobs?batch=b",
-        &lines([
-            json!({"id": "w", "type": "whole"}),
-            json!({"id": "bad"}),
-            json!({"id": "gone", "_op": "delete"}),
-        ]),
-    );
-    upper.wait_for(&job, "to_be_sent failed to_be_sent");
-    [&mut upper, &mut lower].into_iter().for_each(|hub| stop(&mut hub.process));
-
-    let at = |hub: &HubProcess, reference| {
-        let source = format!("hub_{}", hub.url.trim_start_matches("http://").replace(':', "_"));
-        path(&folder, &format!("{backend} --batch b --source {source}"), reference)
-            .replace("hub:", "")
-    };
-    assert_eq!(at(&upper, "w"), "added sent processed queued queued sent indexed committed");
-    assert_eq!(at(&lower, "w"), "added stored aggregated queued sent indexed committed");
-    assert!(at(&upper, "gone").starts_with("deleted queued"));
-    let words = upper.folder.run("trace bad -c hub.toml").exits(0).stdout;
-    assert!(
-        words.contains("no further than queued (dead)")
-            && words.contains("it was rejected (leaf, HTTP 400: no such thing)"),
-        "{words}"
-    );
-}
-
-#[test]
-fn a_hub_that_is_killed_again_and_again_loses_and_doubles_no_event() {
-    for backend in LOCAL_BACKENDS {
-        let (child, mut random) = (MapChild::new(), fastrand::Rng::with_seed(1));
-        let mut hub = HubProcess::start(&(tracked_to(backend) + &child.table("a")));
-        for round in 0..20 {
-            hub.push((0..300).map(|id| json!({"id": format!("{round}-{id}")})));
-            sleep_ms(random.u64(..60));
-            hub.restart();
-        }
-        hub.sync();
-        stop(&mut hub.process);
-        let counts = counts(&hub.folder, backend);
-        assert!(
-            counts.starts_with("6000 added, 6000 committed, 6000 indexed, 6000 queued, "),
-            "{counts}"
-        );
-        assert_eq!(std::fs::read_dir(hub.folder.path("hub-data/payloads")).unwrap().count(), 0);
-    }
-}
-
-#[test]
-fn a_hub_with_a_full_spool_refuses_pushes_until_the_spool_is_cleared() {
-    let child = MapChild::new();
-    let mut hub = HubProcess::start(&format!(
-        "{}spool_limit = '1kB'\n{}",
-        tracked_to("file:later/events"),
-        child.table("a")
-    ));
-    hub.settle((0..500).map(|id| json!({ "id": id })), "finished");
-    wait_until("pushes are refused", || {
-        hub.call("POST /v1/jobs", "{\"id\":1}").text.contains("spool is full")
-    });
-    hub.kill();
-    std::fs::remove_dir_all(hub.folder.path("hub-data/spool")).unwrap();
-    std::fs::create_dir(hub.folder.path("later")).unwrap();
-    hub.restart();
-    wait_until("pushes are taken", || hub.call("POST /v1/jobs", "{\"id\":\"new\"}").status == 202);
-    hub.sync();
-    stop(&mut hub.process);
-    assert_eq!(
-        path(&hub.folder, "file:later/events", "new"),
-        "hub:added hub:queued hub:sent hub:indexed hub:committed"
-    );
-    assert!(json_lines(&hub.folder, "events -c hub.toml --event added").len() < 500);
 }
 
 #[test]

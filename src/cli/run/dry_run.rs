@@ -1,12 +1,11 @@
 //! `run --dry-run`: shows the first request, and touches no server and no file.
 
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
 use chunkrelay_actors::Records;
 
 use crate::batch::{self, Plan};
-use crate::cli::{Abort, Exit};
+use crate::cli::{Abort, Exit, table};
 use crate::protocol::{Address, Protocol};
 use crate::records;
 
@@ -37,7 +36,6 @@ pub(super) fn main(
         return Err("the input holds no record, so there is no request".into());
     }
     let local = "http://127.0.0.1".parse()?;
-    // A closed pipe is a normal end.
-    let _ = io::stdout().write_all(protocol.describe(server.unwrap_or(&local), &chunk)?.as_bytes());
+    table::show(&protocol.describe(server.unwrap_or(&local), &chunk)?);
     Ok(Exit::Done)
 }

@@ -155,8 +155,9 @@ impl<'a> Shipment<'a> {
 
     async fn send(&self, group: &[Slot], nth: usize, is_repeat: bool) -> Sent {
         let store = &self.channel.core.store;
-        let _room = self.channel.room_for(store.insist(async || self.size_of(group)).await).await;
-        let (mut sent, text) = store.insist(async || self.load(group)).await;
+        let bytes = store.insist(async || self.size_of(group)).await;
+        let _room = self.channel.room_for(bytes).await;
+        let (mut sent, text) = store.insist(async || self.load(group, bytes)).await;
         // A restart cuts the first group as before, so the child can tell that it has seen it.
         let name = format!("{:016x}.{nth}", self.parcels[0].nonce);
         let observer = self
@@ -203,10 +204,9 @@ impl<'a> Shipment<'a> {
         })
     }
 
-    fn load(&self, group: &[Slot]) -> Result<(Sent, Vec<u8>)> {
+    fn load(&self, group: &[Slot], bytes: usize) -> Result<(Sent, Vec<u8>)> {
         let Channel { core, child, .. } = self.channel;
-        let (mut sent, mut text) =
-            (Sent::default(), Vec::with_capacity(self.size_of(group)? * 9 / 8));
+        let (mut sent, mut text) = (Sent::default(), Vec::with_capacity(bytes * 9 / 8));
         for slots in group.chunk_by(|one, other| one.0 == other.0) {
             let Some(block) = self.parcels[slots[0].0].block else {
                 return Ok((Sent { slots: slots.into(), ..sent }, SYNC_RECORD.into()));
