@@ -72,7 +72,8 @@ pub fn append_to_lines(path: &Path) -> io::Result<File> {
 
 /// A line that a crash cut short is written again whole. One that is whole only lacks its newline.
 fn drop_torn_line(mut file: &File, length: u64) -> io::Result<()> {
-    let (mut tail, mut reach) = (Vec::new(), 1);
+    let mut tail = Vec::new();
+    let mut reach = 1;
     while (tail.len() as u64) < length && !tail.contains(&b'\n') {
         tail.resize(reach.min(length) as usize, 0);
         let start = length - tail.len() as u64;

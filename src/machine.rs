@@ -1,12 +1,18 @@
 //! What this machine offers.
 
 use std::io;
+use std::thread::ScopedJoinHandle;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// How many things can usefully run at once.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Waits for a thread, and passes on its panic.
+pub fn outcome_of<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// `bytes` bytes that nobody can guess, in hexadecimal.

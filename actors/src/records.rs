@@ -120,7 +120,8 @@ impl Records {
 
     /// How many of the first `most` records fit in `most_bytes`, and their size. At least one does.
     pub(crate) fn fitting(&self, most: usize, most_bytes: usize) -> (usize, usize) {
-        let (mut count, mut bytes) = (0, 0);
+        let mut count = 0;
+        let mut bytes = 0;
         for run in &self.runs {
             let bounds = &run.bounds()[..=run.lines.len().min(most - count)];
             let room = most_bytes.saturating_sub(bytes);

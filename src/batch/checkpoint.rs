@@ -72,9 +72,12 @@ impl Checkpoint {
     /// What idempotency keys start with. Only the consumed input is checked on resuming, so the
     /// name changes whenever the rest may have: a server must never match old results to new records.
     pub fn lane_name(&self, inputs: &[Input]) -> String {
-        let stamp = |Input { metadata: file, .. }: &Input| match file.is_file() {
-            true => format!("{} {}.{} ", file.len(), file.mtime(), file.mtime_nsec()),
-            false => fastrand::u64(..).to_string(),
+        let stamp = |Input { metadata: file, .. }: &Input| {
+            if file.is_file() {
+                format!("{} {}.{} ", file.len(), file.mtime(), file.mtime_nsec())
+            } else {
+                fastrand::u64(..).to_string()
+            }
         };
         let stamps: String = inputs.iter().map(stamp).collect();
         format!("chunkrelay-{:016x}", XxHash3_64::oneshot_with_seed(self.run_id, stamps.as_bytes()))

@@ -26,7 +26,7 @@ enum Output {
     File(Journal, Claim),
 }
 
-pub(super) struct Opened {
+pub(super) struct Claimed {
     pub sinks: Sinks,
     pub last_step: LastStep,
     pub _claim: Option<Claim>,
@@ -100,22 +100,23 @@ impl Destination {
         }
     }
 
-    pub fn open(
+    /// Reads what an earlier run wrote, and changes none of it.
+    pub fn check(
         self,
         checkpoint: Checkpoint,
         conversion: Option<Conversion>,
-    ) -> Result<Opened, Error> {
+    ) -> Result<Claimed, Error> {
         let Self { output, rejects } = self;
         Ok(match (output, conversion) {
             (Output::File(journal, claim), _) => {
-                let sinks = journal.open(checkpoint, rejects.sparing_older())?;
-                Opened {
+                let sinks = journal.check(checkpoint, rejects.sparing_older())?;
+                Claimed {
                     sinks,
                     last_step: conversion.map_or(LastStep::Rename, LastStep::Convert),
                     _claim: Some(claim),
                 }
             }
-            (Output::Stream(records), None) => Opened {
+            (Output::Stream(records), None) => Claimed {
                 sinks: Sinks { records, rejects, checkpoint, journal: None },
                 last_step: LastStep::Rename,
                 _claim: None,
@@ -125,7 +126,7 @@ impl Destination {
                 let spool = tempfile::tempfile().map_err(cannot_write(&name))?;
                 let records = Log::stream(&name, spool.try_clone().map_err(cannot_write(&name))?);
                 let last_step = LastStep::ConvertSpool(conversion, spool, stream);
-                Opened {
+                Claimed {
                     sinks: Sinks { records, rejects, checkpoint, journal: None },
                     last_step,
                     _claim: None,
@@ -177,16 +178,16 @@ fn open_stream(path: &Path) -> Result<Log, Error> {
 }
 
 fn claim_file(journal: Journal, plan: &Plan) -> Result<Output, Error> {
-    let (output, partial) = (&journal.output, journal.partial());
+    let output = &journal.output;
+    let partial = journal.partial();
     if plan.inputs.iter().any(|input| input.format == Format::Rejects) && output.exists() {
         let output = output.display();
         return Err(Error::Refused(format!(
             "{output} exists, and a replay would replace it; name a new output"
         )));
     }
-    let lock = RealDisk::for_output(Some(output))
-        .open_to_append(&partial)
-        .map_err(cannot_write(&partial))?;
+    let disk = RealDisk::for_output(Some(output));
+    let lock = disk.open_to_append(&partial).map_err(cannot_write(&partial))?;
     match lock.try_lock() {
         // The other run may have renamed the file between our opening and our locking it.
         Ok(()) if is_at(&lock, &partial) => {}
@@ -200,12 +201,7 @@ fn claim_file(journal: Journal, plan: &Plan) -> Result<Output, Error> {
             tracing::warn!("{} cannot be locked against a second run: {error}", partial.display());
         }
     }
-    // Whatever the umask, and whenever the partial file was made.
-    if let Ok(older) = fs::metadata(output) {
-        let _ = lock.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(
-            older.mode() & 0o777 | 0o600,
-        ));
-    }
+    disk.set_mode_of(&lock);
     Ok(Output::File(journal, Claim { lock, partial }))
 }
 
@@ -231,7 +227,8 @@ fn refuse_overlaps(plan: &Plan, written: &[PathBuf]) -> Result<(), Error> {
         if let Some(file) = regular_file(path)?.as_deref().map(resolve) {
             let mut folders = plan.inputs.iter().filter_map(|input| input.folder.as_deref());
             if let Some(folder) = folders.find(|folder| file.starts_with(resolve(folder))) {
-                let (path, folder) = (path.display(), folder.display());
+                let path = path.display();
+                let folder = folder.display();
                 return Err(Error::Refused(format!(
                     "{path} is in {folder}, so the next run would read it; write it elsewhere"
                 )));

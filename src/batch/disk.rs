@@ -1,8 +1,8 @@
 //! The few things that a run does to a disk, behind a trait so that tests can lose power.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, IoSlice, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -36,19 +36,27 @@ pub(super) trait DiskFile: Send + Sync {
 
 #[derive(Clone, Copy)]
 pub(super) struct RealDisk {
-    /// Of the files that it makes, before the umask.
-    mode: u32,
+    /// Of the files that it makes, unless that is left to the umask.
+    mode: Option<u32>,
 }
 
 impl RealDisk {
     /// If the output that is being replaced was private, so is all that holds its records.
     pub fn for_output(output: Option<&Path>) -> Self {
         let older = output.and_then(|output| fs::metadata(output).ok());
-        Self { mode: older.map_or(0o666, |older| older.mode() & 0o777 | OWNER_ONLY) }
+        Self { mode: older.map(|older| older.mode() & 0o777 | OWNER_ONLY) }
     }
 
     pub fn open_to_append(self, path: &Path) -> io::Result<File> {
-        File::options().append(true).create(true).mode(self.mode).open(path)
+        File::options().append(true).create(true).mode(self.mode.unwrap_or(0o666)).open(path)
+    }
+
+    /// Gives a file the older output's mode, whatever the umask and whenever the file was made.
+    pub fn set_mode_of(self, file: &File) {
+        if let Some(mode) = self.mode {
+            // Some file systems have no modes.
+            let _ = file.set_permissions(Permissions::from_mode(mode));
+        }
     }
 }
 
@@ -58,7 +66,7 @@ impl Disk for RealDisk {
     }
 
     fn open_private(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Self { mode: OWNER_ONLY }.open(path)
+        Self { mode: Some(OWNER_ONLY) }.open(path)
     }
 
     fn read(&self, path: &Path) -> io::Result<Option<Box<dyn Read>>> {
@@ -81,7 +89,8 @@ impl Disk for RealDisk {
 impl DiskFile for File {
     fn append(&self, pieces: &[&[u8]]) -> io::Result<()> {
         let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
-        let (mut file, mut rest) = (self, &mut slices[..]);
+        let mut file = self;
+        let mut rest = &mut slices[..];
         IoSlice::advance_slices(&mut rest, 0);
         while !rest.is_empty() {
             match file.write_vectored(rest) {

@@ -2,7 +2,6 @@
 
 use std::hash::Hasher;
 use std::sync::Arc;
-use std::thread;
 
 use chunkrelay_actors::{Feed, Records};
 use futures_executor::block_on;
@@ -12,7 +11,7 @@ use twox_hash::XxHash3_64;
 use super::checkpoint::Progress;
 use super::ledger::Entry;
 use super::trail::Trail;
-use super::{Error, Tally};
+use super::{Error, Tally, spawn};
 use crate::records::{self, Block, Input, ReadError, ReadOptions};
 
 /// The pool bounds records, but not the text that never reaches it.
@@ -66,8 +65,10 @@ impl Feeder {
                  give it the same input to carry on, or pass --restart to start again"
             ))
         };
-        let (mut hasher, mut known_good) = (XxHash3_64::new(), None);
-        let (mut records, mut unreadable) = (0, 0);
+        let mut hasher = XxHash3_64::new();
+        let mut known_good = None;
+        let mut records = 0;
+        let mut unreadable = 0;
         while records < progress.records || unreadable < progress.unreadable {
             let (mut entry, mut rest) = self.next()?.ok_or_else(changed)?;
             let skipped = rest.take_front((progress.records - records) as usize);
@@ -94,43 +95,47 @@ impl Feeder {
 
     /// The thread is never joined, since a read from a pipe cannot be interrupted.
     pub fn start(
-        mut self,
-        mut feed: Feed,
+        self,
+        feed: Feed,
         trail: Option<Arc<Trail>>,
     ) -> Result<mpsc::Receiver<Note>, Error> {
         let (notes, receiver) = mpsc::channel(MOST_NOTES_AHEAD);
-        let work = move || {
-            let ending = loop {
-                let (entry, records) = match self.next() {
-                    Ok(Some(block)) => block,
-                    ending => break ending.map(drop),
-                };
-                if let Some(trail) = &trail {
-                    let first = entry.end - records.len() as u64;
-                    trail.read(&records, |index| entry.origin_of(first + index as u64));
-                }
-                self.tally.add_read(records.len() + entry.unreadable_count());
-                // Unreadable text travels in the notes, so fewer may be ahead of a note that has some.
-                let places = if entry.unreadable_count() > 0 {
-                    MOST_NOTES_AHEAD - MOST_NOTES_WITH_TEXT
-                } else {
-                    1
-                };
-                let Some(place) =
-                    block_on(notes.reserve_many(places)).ok().and_then(|mut all| all.next())
-                else {
-                    return;
-                };
-                place.send(Note::Read(entry));
-                if block_on(feed.send(records)).is_err() {
-                    return;
-                }
-            };
-            drop(feed);
+        spawn("chunkrelay-read", move || {
+            let ending = self.feed_all(feed, &notes, trail.as_deref());
             let _ = notes.blocking_send(Note::Ended(ending));
-        };
-        let thread = thread::Builder::new().name("chunkrelay-read".into()).spawn(work);
-        thread.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
+        })?;
         Ok(receiver)
     }
+
+    /// It also ends once the writer has left.
+    fn feed_all(
+        mut self,
+        mut feed: Feed,
+        notes: &mpsc::Sender<Note>,
+        trail: Option<&Trail>,
+    ) -> Result<(), ReadError> {
+        while let Some((entry, records)) = self.next()? {
+            if let Some(trail) = trail {
+                let first = entry.end - records.len() as u64;
+                trail.read(&records, |index| entry.origin_of(first + index as u64));
+            }
+            self.tally.add_read(records.len() + entry.unreadable_count());
+            let Some(place) = block_on(place_for(&entry, notes)) else { break };
+            place.send(Note::Read(entry));
+            if block_on(feed.send(records)).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Unreadable text travels in the notes, so fewer may be ahead of a note that has some.
+async fn place_for<'a>(
+    entry: &Entry,
+    notes: &'a mpsc::Sender<Note>,
+) -> Option<mpsc::Permit<'a, Note>> {
+    let has_text = entry.unreadable_count() > 0;
+    let free_places = if has_text { MOST_NOTES_AHEAD - MOST_NOTES_WITH_TEXT } else { 1 };
+    notes.reserve_many(free_places).await.ok()?.next()
 }

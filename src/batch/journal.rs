@@ -71,28 +71,23 @@ impl Journal {
             .filter(|found| !found.progress.is_empty()))
     }
 
-    /// Takes up the files where `checkpoint` left them. Anything written after it is dropped.
-    pub fn open(self, checkpoint: Checkpoint, mut rejects: Log) -> Result<Sinks, Error> {
+    /// Checks the files against `checkpoint`, and changes none of them.
+    pub fn check(self, checkpoint: Checkpoint, mut rejects: Log) -> Result<Sinks, Error> {
         let damaged = |path: &Path| {
             Error::Refused(format!(
                 "{} is missing, cut short or changed since the checkpoint; --restart starts again",
                 path.display()
             ))
         };
-        let mut records = Log::file(self.partial(), self.disk.clone());
         if !rejects.keep(checkpoint.rejects)? {
             return Err(damaged(&rejects.path));
         }
-        if checkpoint.progress.is_empty() {
-            self.remove_checkpoint()?;
-        } else if !records.keep(checkpoint.output)? {
-            // The earlier run may have died between putting its output in place and tidying up.
-            if !Log::file(self.output.clone(), self.disk.clone()).keep(checkpoint.output)? {
-                return Err(damaged(&records.path));
-            }
-            records.copy_from(&self.output, checkpoint.output.bytes)?;
+        let mut records = Log::file(self.partial(), self.disk.clone());
+        // The earlier run may have died between putting its output in place and tidying up.
+        let mut finished = Log::file(self.output.clone(), self.disk.clone());
+        if !records.keep(checkpoint.output)? && !finished.keep(checkpoint.output)? {
+            return Err(damaged(&records.path));
         }
-        records.open()?;
         Ok(Sinks { records, rejects, checkpoint, journal: Some(self) })
     }
 
@@ -107,6 +102,17 @@ impl Journal {
 }
 
 impl Sinks {
+    /// Takes up the files where the checkpoint left them. Anything written after it is dropped.
+    pub fn open(&mut self) -> Result<(), Error> {
+        let Some(journal) = &self.journal else { return Ok(()) };
+        if self.checkpoint.progress.is_empty() {
+            journal.remove_checkpoint()?;
+        } else if self.records.extent() != self.checkpoint.output {
+            self.records.copy_from(&journal.output, self.checkpoint.output.bytes)?;
+        }
+        self.records.open().map(drop)
+    }
+
     /// Notes that everything up to `progress` has been appended.
     pub fn advance(&mut self, progress: Progress) -> Option<Commit> {
         self.checkpoint.progress = progress;
@@ -140,7 +146,8 @@ impl Sinks {
             .clone()
             .ok_or_else(|| Error::Internal("a stream has no journal".into()))?;
         self.advance(self.checkpoint.progress).map_or(Ok(()), Commit::store)?;
-        let (disk, partial) = (&journal.disk, journal.partial());
+        let disk = &journal.disk;
+        let partial = journal.partial();
         self.records = Log::file(journal.converting(), disk.clone());
         let lines = || disk.read(&partial)?.ok_or_else(|| io::ErrorKind::NotFound.into());
         let converted = convert(&lines, self.records.open()?.as_ref()).map_err(|error| {
@@ -171,7 +178,8 @@ impl Commit {
         for (path, _) in &self.files {
             disk.sync_folder_of(path).map_err(Error::writing(path))?;
         }
-        let (draft, path) = (self.journal.draft(), self.journal.checkpoint());
+        let draft = self.journal.draft();
+        let path = self.journal.checkpoint();
         let replace = || {
             let file = disk.open_private(&draft)?;
             file.truncate(0)?;

@@ -30,27 +30,16 @@ pub(super) struct Log {
 
 impl Log {
     pub fn stream(name: impl Into<PathBuf>, stream: std::fs::File) -> Self {
-        let file = Some(Arc::new(stream) as Arc<dyn DiskFile>);
-        Self {
-            path: name.into(),
-            disk: None,
-            file,
-            spares_older: false,
-            bytes: 0,
-            hasher: Box::default(),
-        }
+        Self { file: Some(Arc::new(stream)), ..Self::unopened(name.into(), None) }
     }
 
     /// Whatever the file holds is dropped at the first write, unless [`Self::keep`] finds it good.
     pub fn file(path: PathBuf, disk: Arc<dyn Disk>) -> Self {
-        Self {
-            path,
-            disk: Some(disk),
-            file: None,
-            spares_older: false,
-            bytes: 0,
-            hasher: Box::default(),
-        }
+        Self::unopened(path, Some(disk))
+    }
+
+    fn unopened(path: PathBuf, disk: Option<Arc<dyn Disk>>) -> Self {
+        Self { path, disk, file: None, spares_older: false, bytes: 0, hasher: Box::default() }
     }
 
     /// Until this run has finished, what the file holds now still belongs to the older output.
@@ -59,12 +48,9 @@ impl Log {
     }
 
     pub fn remove_older(&self) -> Result<(), Error> {
+        let Some(disk) = &self.disk else { return Ok(()) };
         let older = beside(&self.path, OLDER);
-        self.disk
-            .as_ref()
-            .map_or(Ok(false), |disk| disk.remove(&older))
-            .map(drop)
-            .map_err(Error::writing(&older))
+        disk.remove(&older).map(drop).map_err(Error::writing(&older))
     }
 
     pub fn is_file(&self) -> bool {
@@ -100,7 +86,8 @@ impl Log {
     }
 
     pub fn append(&mut self, pieces: &[&[u8]]) -> Result<(), Error> {
-        let (file, before) = (self.open()?, self.bytes);
+        let file = self.open()?;
+        let before = self.bytes;
         if self.is_file() {
             pieces.iter().for_each(|piece| self.count(piece));
         }
@@ -136,21 +123,19 @@ impl Log {
     /// Makes the file durable as it stands or, if it holds nothing, removes it.
     pub fn close_or_remove(&mut self) -> Result<(), Error> {
         let Some(disk) = self.disk.clone() else { return Ok(()) };
-        let is_changed = if self.bytes == 0 {
-            disk.remove(&self.path)
-        } else {
-            self.open()?.sync().map(|()| true)
-        };
-        is_changed
-            .and_then(
-                |is_changed| if is_changed { disk.sync_folder_of(&self.path) } else { Ok(()) },
-            )
-            .map_err(Error::writing(&self.path))
+        if self.bytes > 0 {
+            self.open()?.sync().map_err(Error::writing(&self.path))?;
+        } else if !disk.remove(&self.path).map_err(Error::writing(&self.path))? {
+            return Ok(());
+        }
+        disk.sync_folder_of(&self.path).map_err(Error::writing(&self.path))
     }
 
-    pub fn rewind(&mut self) {
+    fn rewind(&mut self) {
         if self.is_file() {
-            (self.file, self.bytes, self.hasher) = (None, 0, Box::default());
+            self.file = None;
+            self.bytes = 0;
+            *self.hasher = XxHash3_64::new();
         }
     }
 
@@ -169,7 +154,8 @@ impl Log {
             |error: io::Error| Error::Refused(format!("cannot read {}: {error}", path.display()));
         let Some(disk) = self.disk.as_ref().filter(|_| bytes > 0) else { return Ok(()) };
         let Some(file) = disk.read(path).map_err(refuse)? else { return Ok(()) };
-        let (mut start, mut buffer) = (file.take(bytes), vec![0; COPY_BYTES]);
+        let mut start = file.take(bytes);
+        let mut buffer = vec![0; COPY_BYTES];
         while let read @ 1.. = start.read(&mut buffer).map_err(refuse)? {
             take(self, &buffer[..read])?;
         }

@@ -21,6 +21,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 
 use chunkrelay_actors::{LaneOptions, Observer, Pool, PoolError};
 
@@ -29,6 +30,7 @@ use self::feeder::Feeder;
 pub use self::tally::{Counts, Tally};
 use self::trail::Trail;
 use self::writer::Writer;
+use crate::machine::outcome_of;
 use crate::records::{Conversion, Converted, Input, Origin, ReadError, ReadOptions};
 use crate::tracking::Tracker;
 
@@ -72,9 +74,21 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_a_closed_pipe(&self) -> bool {
+        matches!(self, Self::Write { cause, .. } if cause.kind() == io::ErrorKind::BrokenPipe)
+    }
+
     fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Write { path: path.to_owned(), cause }
     }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<thread::JoinHandle<T>, Error> {
+    let thread = thread::Builder::new().name(name.into()).spawn(work);
+    thread.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))
 }
 
 /// A run that has claimed its output and found where to carry on.
@@ -91,7 +105,14 @@ impl Run {
         let tally = Arc::new(Tally::new(&plan.inputs));
         let mut feeder = Feeder::new(plan.inputs.clone(), plan.reading.clone(), tally.clone());
         let start = destination.starting_point(&plan)?;
-        let (input_hash, known_good) = feeder.skip(&start.progress)?;
+        // Both read everything that an earlier run had done, so they go side by side.
+        let (skipped, claimed) = thread::scope(|scope| {
+            let checking = scope.spawn(|| destination.check(start.clone(), plan.conversion));
+            (feeder.skip(&start.progress), outcome_of(checking))
+        });
+        let (input_hash, known_good) = skipped?;
+        let mut claimed = claimed?;
+        claimed.sinks.open()?;
         if start.progress.is_empty() && plan.guards_setup {
             feeder.guard_against_reading_nothing();
         }
@@ -101,12 +122,7 @@ impl Run {
             known_good,
             ..LaneOptions::default()
         };
-        let writer = Writer::new(
-            destination.open(start, plan.conversion)?,
-            input_hash,
-            plan.max_rejects,
-            tally,
-        );
+        let writer = Writer::new(claimed, input_hash, plan.max_rejects, tally);
         Ok(Self { feeder, writer, lane })
     }
 

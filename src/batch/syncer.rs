@@ -2,11 +2,11 @@
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::Error;
 use super::journal::Commit;
+use super::{Error, spawn};
 
 /// With the time that a commit takes, this bounds the work that a crash redoes.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -28,10 +28,7 @@ impl Syncer {
         let latest = Arc::new(Mutex::new(None));
         let (nudge, nudged) = mpsc::sync_channel(1);
         let offered = latest.clone();
-        let work = move || keep_syncing(&offered, &nudged);
-        let thread = thread::Builder::new().name("chunkrelay-sync".into()).spawn(work);
-        let thread =
-            thread.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
+        let thread = spawn("chunkrelay-sync", move || keep_syncing(&offered, &nudged))?;
         Ok(Self { latest, nudge, nudged_at_bytes: 0, thread })
     }
 

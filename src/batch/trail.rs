@@ -10,8 +10,23 @@ use crate::tracking::{Kind, References, Tracker};
 pub(super) struct Trail {
     tracker: Arc<Tracker>,
     job: String,
-    /// The number of the first record that is not yet written, and the references from there on.
-    unsettled: Mutex<(u64, Records)>,
+    unsettled: Mutex<Unsettled>,
+}
+
+/// The records that are not yet written.
+#[derive(Clone)]
+struct Unsettled {
+    first: u64,
+    references: Records,
+}
+
+impl Unsettled {
+    /// Takes the references of those before number `end`.
+    fn take_up_to(&mut self, end: u64) -> Records {
+        let taken = self.references.take_front(end.saturating_sub(self.first) as usize);
+        self.first = self.first.max(end);
+        taken
+    }
 }
 
 fn place(origin: &Origin) -> String {
@@ -20,7 +35,8 @@ fn place(origin: &Origin) -> String {
 
 impl Trail {
     pub fn new(tracker: Arc<Tracker>, job: String, first: u64) -> Self {
-        Self { tracker, job, unsettled: Mutex::new((first, Records::default())) }
+        let unsettled = Mutex::new(Unsettled { first, references: Records::default() });
+        Self { tracker, job, unsettled }
     }
 
     /// It blocks while the spool is full.
@@ -35,18 +51,15 @@ impl Trail {
             });
         }
         let references = references.finish();
-        self.unsettled().1.append(references.clone());
+        self.unsettled().references.append(references.clone());
         self.record(Kind::Added, None, references);
     }
 
     pub fn departed(&self, departure: &Departure) {
-        let (first, mut references) = self.unsettled().clone();
-        references.take_front(departure.first.saturating_sub(first) as usize);
-        self.record(
-            Kind::of(departure),
-            Some(departure.to_string()),
-            references.take_front(departure.records),
-        );
+        let mut unsettled = self.unsettled().clone();
+        unsettled.take_up_to(departure.first);
+        let references = unsettled.references.take_front(departure.records);
+        self.record(Kind::of(departure), Some(departure.to_string()), references);
     }
 
     /// The results of all records before number `end` are written.
@@ -69,11 +82,10 @@ impl Trail {
     }
 
     fn settle(&self, end: u64) -> Records {
-        let (first, references) = &mut *self.unsettled();
-        references.take_front((end - std::mem::replace(first, end)) as usize)
+        self.unsettled().take_up_to(end)
     }
 
-    fn unsettled(&self) -> MutexGuard<'_, (u64, Records)> {
+    fn unsettled(&self) -> MutexGuard<'_, Unsettled> {
         self.unsettled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

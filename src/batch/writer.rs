@@ -5,15 +5,15 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use chunkrelay_actors::{Part, Results};
+use chunkrelay_actors::{Part, Rejection, Results};
 use futures_executor::block_on;
 use tokio::sync::mpsc::Receiver;
 use twox_hash::XxHash3_64;
 
 use super::checkpoint::Progress;
-use super::destination::{Claim, Opened};
+use super::destination::{Claim, Claimed};
 use super::feeder::Note;
-use super::journal::Sinks;
+use super::journal::{Commit, Sinks};
 use super::last_step::LastStep;
 use super::ledger::Ledger;
 use super::syncer::Syncer;
@@ -46,7 +46,7 @@ struct Additions<'a> {
 
 impl Writer {
     pub fn new(
-        Opened { sinks, last_step, _claim }: Opened,
+        Claimed { sinks, last_step, _claim }: Claimed,
         input_hash: XxHash3_64,
         max_rejects: Option<u64>,
         tally: Arc<Tally>,
@@ -95,7 +95,7 @@ impl Writer {
         synced?;
         let Err(ending) = ending else { return self.last_step.take(self.sinks) };
         // The first error is the one to act on; an older checkpoint is still a true one.
-        if let Some(Err(error)) = unstored.map(super::journal::Commit::store) {
+        if let Some(Err(error)) = unstored.map(Commit::store) {
             tracing::warn!("the last checkpoint was not stored: {error}");
         }
         Err(ending)
@@ -145,7 +145,8 @@ impl Writer {
     }
 
     fn write(&mut self, parts: &[Part], syncer: &mut Syncer) -> Result<(), Error> {
-        let (before, mut additions) = (self.progress, Additions::default());
+        let before = self.progress;
+        let mut additions = Additions::default();
         let gathered = self.gather(parts, &mut additions);
         if self.progress == before {
             return gathered;
@@ -156,7 +157,9 @@ impl Writer {
         }
         self.progress.input_hash = self.input_hash.finish();
         self.tally.update(&self.progress);
-        self.trail.as_ref().inspect(|trail| trail.processed_up_to(self.progress.records));
+        if let Some(trail) = &self.trail {
+            trail.processed_up_to(self.progress.records);
+        }
         if let Some(commit) = self.sinks.advance(self.progress) {
             syncer.offer(commit);
         }
@@ -180,21 +183,7 @@ impl Writer {
                     self.progress.written += reply.records as u64;
                     self.progress.known_good = Some(part.first);
                 }
-                Err(rejection) => {
-                    let origin = self.ledger.origin_of(part.first);
-                    let origin =
-                        origin.ok_or_else(|| Error::Internal("a record has no origin".into()))?;
-                    let (error, server) =
-                        (rejection.failure.message.clone(), rejection.server.get());
-                    let record = part.records.iter().next().unwrap_or_default();
-                    self.reject(
-                        Reject::new(&origin, error.clone(), Some(server), record),
-                        additions,
-                    )?;
-                    self.trail.as_ref().inspect(|trail| {
-                        trail.rejected(part.first, format!("server {server}, {error}"))
-                    });
-                }
+                Err(rejection) => self.reject_refused(part, rejection, additions)?,
             }
             if self.can_resume() {
                 part.records.segments().for_each(|segment| self.input_hash.write(&segment));
@@ -205,15 +194,33 @@ impl Writer {
         Ok(())
     }
 
+    fn reject_refused(
+        &mut self,
+        part: &Part,
+        rejection: &Rejection,
+        additions: &mut Additions<'_>,
+    ) -> Result<(), Error> {
+        let origin = self.ledger.origin_of(part.first);
+        let origin = origin.ok_or_else(|| Error::Internal("a record has no origin".into()))?;
+        let error = &rejection.failure.message;
+        let server = rejection.server.get();
+        let record = part.records.iter().next().unwrap_or_default();
+        self.reject(Reject::new(&origin, error.clone(), Some(server), record), additions)?;
+        if let Some(trail) = &self.trail {
+            trail.rejected(part.first, format!("server {server}, {error}"));
+        }
+        Ok(())
+    }
+
     fn reject_unreadable(&mut self, additions: &mut Additions<'_>) -> Result<(), Error> {
         while let Some(text) = self.ledger.take_unreadable(self.progress.records) {
             self.reject(
                 Reject::new(&text.origin, text.error.clone(), None, &text.text),
                 additions,
             )?;
-            self.trail
-                .as_ref()
-                .inspect(|trail| trail.unreadable(&text.origin, &text.text, text.error));
+            if let Some(trail) = &self.trail {
+                trail.unreadable(&text.origin, &text.text, text.error);
+            }
             self.progress.unreadable += 1;
         }
         Ok(())

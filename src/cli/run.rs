@@ -18,7 +18,7 @@ use super::advice::{advice, cause_of};
 use super::progress::Progress;
 use super::report::Report;
 use super::{Abort, Exit, General, logging, signals};
-use crate::batch::{self, Run};
+use crate::batch::{self, Counts, Run};
 use crate::machine::cores;
 use crate::protocol::{Address, Fleet, Protocol, Usage};
 use crate::records::Shard;
@@ -150,7 +150,9 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
         protocol.vector_length.set(length);
     }
     let meter = protocol.meter.clone();
-    let (tally, rejects, can_resume) = (run.tally(), run.rejects_path(), run.can_resume());
+    let tally = run.tally();
+    let rejects = run.rejects_path();
+    let can_resume = run.can_resume();
     if let resumed @ 1.. = tally.counts().resumed {
         tracing::info!(event = "resumed", records = resumed, "carrying on after {resumed} records");
     }
@@ -172,32 +174,26 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     pool.shut_down();
     drop(local_workers);
     tracker.inspect(|tracker| tracker.close());
-    let is_pipe_closed = !can_resume
-        && matches!(&ending, Err(batch::Error::Write { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe);
-    let counts = tally.counts();
-    let mut report = Report::new(
-        counts,
-        pool.status(),
-        started.elapsed(),
-        rejects,
-        ending.as_ref().err().map(cause_of),
-    );
+    let cause = ending.as_ref().err().map(cause_of);
+    let mut report = Report::new(tally.counts(), pool.status(), started.elapsed(), rejects, cause);
     report.usage = Some(meter.total()).filter(|usage| *usage != Usage::default());
     report.formulas_escaped = ending.as_ref().map_or(0, |converted| converted.formulas_escaped);
     arguments.store(&report)?;
-    if is_pipe_closed {
+    if !can_resume && ending.as_ref().is_err_and(batch::Error::is_a_closed_pipe) {
         return Ok(Exit::Done);
     }
     arguments.show(&report)?;
-    match ending {
-        Err(error) => {
-            let lines = [cause_of(&error)].into_iter().chain(advice(&error, counts, can_resume));
-            let exit = if counts.settled() == 0 { exit_for(&error) } else { Exit::Stopped };
-            Err(Abort { exit, message: lines.collect::<Vec<_>>().join("\n") })
-        }
-        Ok(_) if counts.rejected > 0 => Ok(Exit::Rejects),
-        Ok(_) => Ok(Exit::Done),
-    }
+    conclude(ending.err(), tally.counts(), can_resume)
+}
+
+fn conclude(error: Option<batch::Error>, counts: Counts, can_resume: bool) -> Result<Exit, Abort> {
+    let Some(error) = error else {
+        return Ok(if counts.rejected > 0 { Exit::Rejects } else { Exit::Done });
+    };
+    let mut lines = vec![cause_of(&error)];
+    lines.extend(advice(&error, counts, can_resume));
+    let exit = if counts.settled() == 0 { exit_for(&error) } else { Exit::Stopped };
+    Err(Abort { exit, message: lines.join("\n") })
 }
 
 fn start_dashboard(door: OpenDoor, subject: Subject) -> io::Result<Listening> {

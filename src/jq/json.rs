@@ -55,7 +55,9 @@ fn nests_too_deeply(text: &[u8]) -> bool {
     {
         return false;
     }
-    let (mut depth, mut in_string, mut bytes) = (0usize, false, text.iter());
+    let mut depth = 0usize;
+    let mut in_string = false;
+    let mut bytes = text.iter();
     while depth <= MOST_DEPTH
         && let Some(byte) = bytes.next()
     {

@@ -51,7 +51,8 @@ pub(super) fn all() -> impl Iterator<Item = Native> {
 }
 
 fn pattern(call: &mut Ctx<'_, Data>) -> Result<Rc<Pattern>, Error<Value>> {
-    let (flags, source) = (call.pop_var(), call.pop_var());
+    let flags = call.pop_var();
+    let source = call.pop_var();
     let key = (source.0.clone(), flags.0.clone());
     if let Some(known) = COMPILED.with_borrow(|compiled| compiled.get(&key).cloned()) {
         return Ok(known);
@@ -81,12 +82,15 @@ fn pattern(call: &mut Ctx<'_, Data>) -> Result<Rc<Pattern>, Error<Value>> {
 }
 
 fn cut(call: &mut Ctx<'_, Data>, value: &Value, wanted: Pieces) -> ValR<Value> {
-    let (pattern, text) = (pattern(call)?, value.text()?);
+    let pattern = pattern(call)?;
+    let text = value.text()?;
     let found = pattern
         .regex
         .captures_iter(text)
         .filter(|found| !(pattern.skips_empty && found[0].is_empty()));
-    let (mut pieces, mut done_bytes, mut done_chars) = (Vec::new(), 0, 0);
+    let mut pieces = Vec::new();
+    let mut done_bytes = 0;
+    let mut done_chars = 0;
     for found in found.take(if pattern.is_global { usize::MAX } else { 1 }) {
         let whole = found.get_match();
         let gap = &text[done_bytes..whole.start()];

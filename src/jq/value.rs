@@ -156,7 +156,8 @@ impl ValT for Value {
         opt: Opt,
         change: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
-        let (start, end) = (range.start.map(Self::whole), range.end.map(Self::whole));
+        let start = range.start.map(Self::whole);
+        let end = range.end.map(Self::whole);
         let slice = match self.clone().range(range) {
             Ok(slice) => slice,
             Err(error) => return opt.fail(self, |_| Exn::from(error)),

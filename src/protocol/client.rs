@@ -137,7 +137,8 @@ impl Client {
         {
             body.extend_from_slice(&frame);
         }
-        let (status, body) = (response.status(), String::from_utf8_lossy(&body));
+        let status = response.status();
+        let body = String::from_utf8_lossy(&body);
         let mut kind = classify(status.as_u16(), &body, &self.rules);
         if let FailureKind::Busy { retry_after: pause } = &mut kind {
             *pause = retry_after(response.headers());

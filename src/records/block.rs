@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use bytes::Bytes;
 use chunkrelay_actors::Records;
 
 /// Where a record starts. Lines count from 1.
@@ -49,6 +50,15 @@ pub struct Block {
 }
 
 impl Block {
+    /// A record for each line of `text`.
+    pub(super) fn of_lines(text: impl Into<Bytes>, first: Origin) -> Self {
+        Self {
+            records: Records::from_lines(text),
+            origins: vec![(0, first)],
+            unreadable: Vec::new(),
+        }
+    }
+
     /// How many records it has, readable or not.
     pub(super) fn count(&self) -> usize {
         self.records.len() + self.unreadable.len()
@@ -65,7 +75,8 @@ impl Block {
             return self;
         }
         let unreadable_dropped = self.unreadable_in_first(count);
-        let (dropped, mut rest) = (count - unreadable_dropped, BlockBuilder::default());
+        let dropped = count - unreadable_dropped;
+        let mut rest = BlockBuilder::default();
         self.iter().skip(dropped).for_each(|(origin, record)| rest.push(&origin, record));
         let mut unreadable = self.unreadable.split_off(unreadable_dropped);
         unreadable.iter_mut().for_each(|text| text.after -= dropped);
@@ -90,6 +101,20 @@ impl Block {
         });
         origins.zip(self.records.iter())
     }
+}
+
+/// What should be one line holds a line break.
+pub struct LineBreak;
+
+/// Appends a caller's record as one line. It may end in a newline.
+pub fn push_line(lines: &mut Vec<u8>, record: &[u8]) -> Result<(), LineBreak> {
+    let line = record.strip_suffix(b"\n").unwrap_or(record);
+    if memchr::memchr(b'\n', line).is_some() {
+        return Err(LineBreak);
+    }
+    lines.extend_from_slice(line);
+    lines.push(b'\n');
+    Ok(())
 }
 
 /// Builds a block record by record.

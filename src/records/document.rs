@@ -43,7 +43,8 @@ impl<'a> Document<'a> {
             return Err(format!("it is over the limit of {} MiB", MOST_DOCUMENT_BYTES >> 20));
         }
         let fields = Fields::parse(line).map_err(|error| why_not_an_object(line, &error))?;
-        let spelled = (fields.get(reference_field))
+        let spelled = fields
+            .get(reference_field)
             .ok_or_else(|| format!("it has no `{reference_field}`, the hub's reference field"))?;
         let reference = reference_in(spelled).ok_or_else(|| {
             format!("its `{reference_field}` must be a whole number, or text of 1 to {MOST_REFERENCE_BYTES} bytes")
@@ -71,14 +72,9 @@ impl<'a> Document<'a> {
             push_string(json, name);
             json.push(b':');
         }
-        json.extend(
-            format!(
-                "{}{},\"{ACTION_FIELD}\":\"delete\"}}",
-                self.spelled,
-                "}".repeat(path.len() - 1)
-            )
-            .bytes(),
-        );
+        json.extend_from_slice(self.spelled.get().as_bytes());
+        json.extend(std::iter::repeat_n(b'}', path.len() - 1));
+        json.extend(format!(r#","{ACTION_FIELD}":"delete"}}"#).bytes());
     }
 
     /// Appends the document itself, which does not say what to do with it.

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// The fields in their order. Numbers keep their spelling, since no value is parsed.
+#[derive(Default)]
 pub struct Fields<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 /// A string that is borrowed unless it has escapes.
@@ -15,9 +16,26 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Fields<'a> {
     pub fn parse(object: &'a [u8]) -> serde_json::Result<Self> {
+        let mut fields = Self(Vec::with_capacity(16));
+        fields.read(object).map(|()| fields)
+    }
+
+    /// Replaces these with the fields of `object`, in the same memory.
+    pub fn read(&mut self, object: &'a [u8]) -> serde_json::Result<()> {
+        self.0.clear();
         // Checking UTF-8 once is much quicker than checking each string.
-        simdutf8::basic::from_utf8(object)
-            .map_or_else(|_| serde_json::from_slice(object), serde_json::from_str)
+        match simdutf8::basic::from_utf8(object) {
+            Ok(text) => self.read_from(serde_json::Deserializer::from_str(text)),
+            Err(_) => self.read_from(serde_json::Deserializer::from_slice(object)),
+        }
+    }
+
+    fn read_from(
+        &mut self,
+        mut json: serde_json::Deserializer<impl serde_json::de::Read<'a>>,
+    ) -> serde_json::Result<()> {
+        json.deserialize_map(self)?;
+        json.end()
     }
 
     /// Each field's name and JSON.
@@ -53,23 +71,17 @@ pub fn push_string(json: &mut Vec<u8>, text: &str) {
     let _ = serde_json::to_writer(json, text);
 }
 
-impl<'a> Deserialize<'a> for Fields<'a> {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::with_capacity(16)))
-    }
-}
-
-impl<'a> Visitor<'a> for Fields<'a> {
-    type Value = Self;
+impl<'a> Visitor<'a> for &mut Fields<'a> {
+    type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a JSON object")
     }
 
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
         while let Some((Text(key), value)) = map.next_entry()? {
             self.0.push((key, value));
         }
-        Ok(self)
+        Ok(())
     }
 }

@@ -48,7 +48,8 @@ fn no_damage_crashes_a_reader_or_makes_shards_differ_from_the_whole() {
     for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let (name, text) = SAMPLES[random.usize(..SAMPLES.len())];
-        let (path, bytes) = (folder.path().join(name), damaged(text, random));
+        let path = folder.path().join(name);
+        let bytes = damaged(text, random);
         std::fs::write(&path, &bytes).unwrap();
         let shards = random.u64(2..5);
         let readings = std::panic::catch_unwind(|| [contents(&path, 1), contents(&path, shards)]);

@@ -25,7 +25,8 @@ impl Input {
     /// The inputs that `paths` name, where `-`, or no path at all, is standard input. A mistake in
     /// the last is found before any work is done on the first.
     pub fn find(paths: &[PathBuf], format: Option<Format>) -> Result<Vec<Self>, String> {
-        let (standard, mut inputs) = ([PathBuf::from("-")], Vec::new());
+        let standard = [PathBuf::from("-")];
+        let mut inputs = Vec::new();
         for path in if paths.is_empty() { &standard } else { paths } {
             let folder = path.is_dir().then_some(path);
             let files =
@@ -40,7 +41,8 @@ impl Input {
         let with_lines =
             |wanted| inputs.iter().find(|input| (input.format == Format::Lines) == wanted);
         if let (Some(text), Some(other)) = (with_lines(true), with_lines(false)) {
-            let (text, other) = (text.name(), other.name());
+            let text = text.name();
+            let other = other.name();
             return Err(format!(
                 "{text} is plain text and {other} is not; leave one out, or pass --format"
             ));

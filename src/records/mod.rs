@@ -15,7 +15,7 @@ mod shard;
 mod tests;
 mod write;
 
-pub use block::{Block, Origin, Unreadable};
+pub use block::{Block, LineBreak, Origin, Unreadable, push_line};
 pub use document::{ACTION_FIELD, Action, Document, push_object, reference_in};
 pub use fields::{Fields, push_string, text_of};
 pub use format::{Compression, Format};

@@ -8,6 +8,7 @@ use futures_util::future::{Either, select};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 
 use super::{Error, Rejected};
+use crate::records::{LineBreak, push_line};
 
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -59,14 +60,7 @@ where
 }
 
 fn add_line(block: &mut Vec<u8>, (record, index): (impl AsRef<[u8]>, u64)) -> Result<(), Error> {
-    let record = record.as_ref();
-    let line = record.strip_suffix(b"\n").unwrap_or(record);
-    if memchr::memchr(b'\n', line).is_some() {
-        return Err(Error::LineBreak { index });
-    }
-    block.extend_from_slice(line);
-    block.push(b'\n');
-    Ok(())
+    push_line(block, record.as_ref()).map_err(|LineBreak| Error::LineBreak { index })
 }
 
 fn results_of(parts: Vec<Part>) -> Vec<Result<Bytes, Error>> {

@@ -58,7 +58,8 @@ pub struct Listening {
 
 impl Listening {
     pub fn start(door: OpenDoor, site: Arc<impl Site>) -> io::Result<Self> {
-        let (address, scheme) = (door.address, if door.tls.is_some() { "https" } else { "http" });
+        let address = door.address;
+        let scheme = if door.tls.is_some() { "https" } else { "http" };
         let (stop, stopped) = oneshot::channel();
         let (report, started) = mpsc::channel();
         let thread = thread::Builder::new().name("chunkrelay-http".into()).spawn(move || {

@@ -1,7 +1,7 @@
 //! The settings of a worker.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -24,12 +24,6 @@ impl WorkerBuilder {
     /// [`no_auth`](Self::no_auth).
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.door.address = Some(address);
-        self
-    }
-
-    /// Serves on a socket that is already bound.
-    pub fn listener(mut self, listener: TcpListener) -> Self {
-        self.door.listener = Some(listener);
         self
     }
 

@@ -7,6 +7,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Processor, Slot, WorkError};
 use crate::jq;
+use crate::records::{LineBreak, push_line};
 
 type ChunkFunction = dyn Fn(&[&[u8]], &mut Vec<u8>) -> Result<(), WorkError> + Send + Sync;
 
@@ -18,15 +19,9 @@ impl Function {
     ) -> Self {
         Self(Arc::new(move |records, reply| {
             for result in process(records)? {
-                let result = result.as_ref();
-                let line = result.strip_suffix(b"\n").unwrap_or(result);
-                if memchr::memchr(b'\n', line).is_some() {
-                    return Err(WorkError::fault(
-                        "a result holds a line break; write it on one line",
-                    ));
-                }
-                reply.extend_from_slice(line);
-                reply.push(b'\n');
+                push_line(reply, result.as_ref()).map_err(|LineBreak| {
+                    WorkError::fault("a result holds a line break; write it on one line")
+                })?;
             }
             Ok(())
         }))

@@ -50,7 +50,8 @@ impl LocalWorkers {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let url = format!("http://{}", listener.local_addr()?);
             let worker = fleet.spawn(&listener)?;
-            let (fleet, alive) = (fleet.clone(), alive.clone());
+            let fleet = fleet.clone();
+            let alive = alive.clone();
             thread::Builder::new().spawn(move || fleet.keep(number, worker, &listener, alive))?;
             Ok(url)
         };

@@ -95,7 +95,8 @@ impl Process {
     /// A stray line makes the count come out while the filter is still at work. So the last record is
     /// held back until the filter asks for it, by which time it has written all that came before.
     async fn answer(&mut self, chunk: &[u8]) -> Result<Vec<u8>, Trouble> {
-        let (started, mut reply) = (Instant::now(), Vec::new());
+        let started = Instant::now();
+        let mut reply = Vec::new();
         let last_start =
             memchr::memrchr(b'\n', &chunk[..chunk.len() - 1]).map_or(0, |newline| newline + 1);
         let (most, last) = chunk.split_at(last_start);
@@ -189,7 +190,8 @@ async fn read_lines(
     reply: &mut Vec<u8>,
     has_answered: bool,
 ) -> Result<(), Trouble> {
-    let (mut lines, mut may_hint) = (0, !has_answered);
+    let mut lines = 0;
+    let mut may_hint = !has_answered;
     while lines < wanted {
         let known = reply.len();
         reply.reserve(READ_BYTES);

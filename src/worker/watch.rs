@@ -46,8 +46,10 @@ impl Watch {
         work: impl Future<Output = Result<Vec<u8>, WorkError>>,
     ) -> Result<Vec<u8>, WorkError> {
         self.totals().in_flight += 1;
-        let (_in_flight, started) = (InFlight(self), Instant::now());
-        let (batch, key) = (batch_tag(request), header(request, "idempotency-key"));
+        let _in_flight = InFlight(self);
+        let started = Instant::now();
+        let batch = batch_tag(request);
+        let key = header(request, "idempotency-key");
         let references = self.references_in(chunk).await?;
         let record = |kind, detail| {
             if let Some(tracker) = &self.tracker {
@@ -94,8 +96,8 @@ impl Watch {
     }
 
     pub fn metrics(&self, slots: usize) -> Metrics {
-        let (Totals { chunks, records, in_flight, times }, mut metrics) =
-            (self.totals().clone(), Metrics::default());
+        let Totals { chunks, records, in_flight, times } = self.totals().clone();
+        let mut metrics = Metrics::default();
         for (status, count) in chunks {
             metrics.add(
                 "worker_chunks",

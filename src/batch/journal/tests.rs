@@ -179,7 +179,8 @@ fn run(disk: &FlakyDisk, stop_after: u64) -> Result<u64, Error> {
     let journal = Journal { disk: disk.clone(), output: OUTPUT.into() };
     let checkpoint = journal.load()?.unwrap_or_else(|| Checkpoint::fresh(&BTreeMap::new()));
     let began = checkpoint.progress.records;
-    let mut sinks = journal.open(checkpoint, Log::file(REJECTS.into(), disk))?;
+    let mut sinks = journal.check(checkpoint, Log::file(REJECTS.into(), disk))?;
+    sinks.open()?;
     for record in began..stop_after {
         let log = if is_reject(record) { &mut sinks.rejects } else { &mut sinks.records };
         log.append(&[format!("record {record}\n").as_bytes()])?;
@@ -210,7 +211,8 @@ fn steps_of_a_run() -> usize {
 fn losing_power_at_any_step_and_again_while_resuming_loses_and_doubles_nothing() {
     let steps = steps_of_a_run();
     for (step, seed) in (1..=steps + 1).flat_map(|step| (0..40).map(move |seed| (step, seed))) {
-        let (disk, story) = (FlakyDisk::default(), format!("step {step}, seed {seed}"));
+        let disk = FlakyDisk::default();
+        let story = format!("step {step}, seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         for failing_step in [Some(step), Some(random.usize(1..steps)), None] {
             disk.fail_at(failing_step, true);

@@ -23,7 +23,8 @@ pub(super) struct Job {
 
 impl Arguments {
     pub(super) fn job(&self) -> Result<Job, String> {
-        let (filter, inputs) = (self.local_filter()?, self.find_inputs()?);
+        let filter = self.local_filter()?;
+        let inputs = self.find_inputs()?;
         let has_lines = inputs.iter().any(|input| input.format == Format::Lines);
         let plain_lines =
             self.api.is_native() && (has_lines || self.files.format == Some(Format::Lines));
@@ -46,20 +47,6 @@ impl Arguments {
                 ..ReadOptions::default()
             },
         };
-        // The other reading flags show in the records, whose hash is checked.
-        let mut processing: BTreeMap<_, _> = self.api.identity().collect();
-        processing.extend(plain_lines.then(|| ("--format", "lines".to_owned())));
-        processing.extend(self.shard.map(|shard| ("--shard", shard.to_string())));
-        processing.extend(self.one_to_one.then(|| ("--one-to-one", String::new())));
-        processing
-            .extend(self.rejects.as_ref().map(|path| ("--rejects", path.display().to_string())));
-        processing.extend(filter.as_ref().map(|filter| ("--exec or --jq", filter.identity())));
-        let templated =
-            self.servers.headers.iter().map(Header::template).filter(Template::has_fields);
-        let fields: Vec<_> = templated.flat_map(Template::into_field_names).collect();
-        processing.extend(
-            (!self.api.is_native() && !fields.is_empty()).then(|| ("--header", fields.join("\n"))),
-        );
         let events = self.tracking.track.as_ref().and_then(Backend::path);
         // A back end may be away at first.
         let events = events.filter(|path| folder_of(path).is_dir());
@@ -84,9 +71,32 @@ impl Arguments {
             max_rejects: self.max_rejects,
             // Only the start of the whole input shows whether it is being read wrongly.
             guards_setup: self.guards_setup() && self.shard.is_none_or(Shard::is_first),
-            processing,
+            processing: self.processing(filter.as_ref(), plain_lines),
         };
         Ok(Job { plan, protocol, filter })
+    }
+
+    /// The settings that a resumed run must have the same. The other reading flags show in the
+    /// records, whose hash is checked.
+    fn processing(
+        &self,
+        filter: Option<&Filter>,
+        plain_lines: bool,
+    ) -> BTreeMap<&'static str, String> {
+        let templated =
+            self.servers.headers.iter().map(Header::template).filter(Template::has_fields);
+        let fields: Vec<_> = templated.flat_map(Template::into_field_names).collect();
+        let headers_have_fields = !self.api.is_native() && !fields.is_empty();
+        let own = [
+            ("--format", plain_lines.then(|| "lines".to_owned())),
+            ("--shard", self.shard.map(|shard| shard.to_string())),
+            ("--one-to-one", self.one_to_one.then(String::new)),
+            ("--rejects", self.rejects.as_ref().map(|path| path.display().to_string())),
+            ("--exec or --jq", filter.map(Filter::identity)),
+            ("--header", headers_have_fields.then(|| fields.join("\n"))),
+        ];
+        let given = own.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
+        self.api.identity().chain(given).collect()
     }
 
     /// Records that are replayed have all failed before, so it is no surprise if they all do again.

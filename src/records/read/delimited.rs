@@ -14,6 +14,7 @@ const STRAY_QUOTE: &str =
     "a quote is not closed, or has text after it; inside a quoted cell, write a quote twice";
 /// If most of these first rows are wider than the header, it is the header that is wrong.
 const TRIAL_ROWS: usize = 20;
+const QUOTED_HEADER_CHARS: usize = 60;
 
 pub(super) struct Table {
     rows: Rows,
@@ -54,7 +55,8 @@ impl Table {
 
     fn next_block(&mut self) -> io::Result<Option<Block>> {
         let Some(header) = &self.header else { return Ok(None) };
-        let (mut block, mut object) = (BlockBuilder::default(), Vec::new());
+        let mut block = BlockBuilder::default();
+        let mut object = Vec::new();
         loop {
             while let Some(row) = self.rows.next() {
                 if row.is_blank() {
@@ -89,11 +91,11 @@ impl Table {
             }
         }
         if self.trial.take().is_some_and(|trial| trial.misfits * 2 > trial.rows) {
-            let (Header { line, raw, .. }, most_chars) = (header, 60);
+            let Header { line, raw, .. } = header;
             return Err(needs_a_flag(format!(
                 "most rows are wider than the header, {:?} at line {line}; if a title comes \
                  before the header, pass --skip-lines with its number of lines, or else check --delimiter",
-                raw.chars().take(most_chars).collect::<String>()
+                raw.chars().take(QUOTED_HEADER_CHARS).collect::<String>()
             )));
         }
         Ok((!block.is_empty()).then(|| block.finish()))

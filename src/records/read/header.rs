@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::io;
 
+use super::delimited::{ENCODING_HINT, cells_of};
 use super::needs_a_flag;
-use super::rows::Rows;
+use super::rows::{Row, Rows};
 use crate::records::{Format, push_string};
 
 pub(super) struct Header {
@@ -38,41 +39,34 @@ pub(super) fn read(
             rows.set_delimiter(chosen);
             match rows.next() {
                 Some(row) if row.is_blank() || named.is_some() => continue,
-                Some(row) => {
-                    let (line, raw) = (row.line, String::from_utf8_lossy(row.raw).into_owned());
-                    let names: Result<Vec<_>, _> = super::delimited::cells_of(&row, chosen)
-                        .map_err(|error| {
-                            io::Error::other(format!("in the header at line {line}, {error}"))
-                        })?
-                        .into_iter()
-                        .map(str::from_utf8)
-                        .collect();
-                    let mut names =
-                        names.ok().filter(|_| !raw.contains('\0')).ok_or_else(|| {
-                            needs_a_flag(format!(
-                                "the header at line {line} is not UTF-8; {}",
-                                super::delimited::ENCODING_HINT
-                            ))
-                        })?;
-                    let is_spaced = names.len() > 1
-                        && raw.split(char::from(chosen)).skip(1).all(|name| name.starts_with(' '));
-                    if is_spaced {
-                        names[1..].iter_mut().for_each(|name| *name = name.trim_start());
-                    }
-                    return Ok(Some(Header {
-                        is_spaced,
-                        line,
-                        raw,
-                        delimiter: chosen,
-                        keys: keys(&names, input),
-                    }));
-                }
+                Some(row) => return Header::of(&row, chosen, input).map(Some),
                 None => {}
             }
         }
         if !rows.fill()? {
             return Ok(None);
         }
+    }
+}
+
+impl Header {
+    fn of(row: &Row<'_>, delimiter: u8, input: &str) -> io::Result<Self> {
+        let line = row.line;
+        let raw = String::from_utf8_lossy(row.raw).into_owned();
+        let cells = cells_of(row, delimiter)
+            .map_err(|error| io::Error::other(format!("in the header at line {line}, {error}")))?;
+        let names: Result<Vec<_>, _> = cells.into_iter().map(str::from_utf8).collect();
+        // UTF-16 with no byte-order mark is valid UTF-8, full of zeros.
+        let Some(mut names) = names.ok().filter(|_| !raw.contains('\0')) else {
+            let message = format!("the header at line {line} is not UTF-8; {ENCODING_HINT}");
+            return Err(needs_a_flag(message));
+        };
+        let is_spaced = names.len() > 1
+            && raw.split(char::from(delimiter)).skip(1).all(|name| name.starts_with(' '));
+        if is_spaced {
+            names[1..].iter_mut().for_each(|name| *name = name.trim_start());
+        }
+        Ok(Self { line, raw, delimiter, is_spaced, keys: keys(&names, input) })
     }
 }
 
@@ -109,8 +103,8 @@ fn delimiter_of(line: &[u8], format: Format) -> io::Result<u8> {
 fn keys(names: &[&str], input: &str) -> Vec<Vec<u8>> {
     let count =
         names.iter().rposition(|name| !name.trim().is_empty()).map_or(names.len(), |last| last + 1);
-    let (given, mut used): (HashSet<_>, HashSet<String>) =
-        (names.iter().copied().collect(), HashSet::new());
+    let given: HashSet<_> = names.iter().copied().collect();
+    let mut used = HashSet::new();
     let key = |(index, &name): (usize, &&str)| {
         let mut unique = name.to_owned();
         if used.contains(name) {

@@ -3,7 +3,6 @@
 use std::io::{self, BufRead, Read};
 
 use bytes::BytesMut;
-use chunkrelay_actors::Records;
 
 use super::{BLOCK_BYTES, Blocks, MOST_RECORD_BYTES, Source, needs_a_flag, too_long};
 use crate::records::block::BlockBuilder;
@@ -68,10 +67,9 @@ impl<R: Read> Iterator for Lines<R> {
             Err(error) => return Some(Err(error)),
         };
         self.filled -= length;
-        let records = Records::from_lines(self.buffer.split_to(length));
-        let origins = vec![(0, self.next.clone())];
-        self.next.line += records.len() as u64;
-        Some(Ok(Block { records, origins, unreadable: Vec::new() }))
+        let block = Block::of_lines(self.buffer.split_to(length), self.next.clone());
+        self.next.line += block.count() as u64;
+        Some(Ok(block))
     }
 }
 

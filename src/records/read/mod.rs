@@ -9,12 +9,14 @@ mod parquet;
 mod part;
 mod partitions;
 mod rows;
+mod source;
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 use self::lines::Lines;
+use self::source::{Counted, decoded, decompressed, skip_line};
 use super::block::BlockBuilder;
 use super::{Block, Compression, Format, Input, Origin, Unreadable, rejects};
 
@@ -76,7 +78,8 @@ pub fn read(
     options: ReadOptions,
     bytes_read: Arc<AtomicU64>,
 ) -> impl Iterator<Item = Result<Block, ReadError>> + Send {
-    let (screen, mut wanted) = (options.screen.clone(), options.limit.unwrap_or(usize::MAX));
+    let screen = options.screen.clone();
+    let mut wanted = options.limit.unwrap_or(usize::MAX);
     let mut blocks = inputs.into_iter().flat_map(move |input| {
         let name = input.name();
         let blocks = match &input.part {
@@ -107,35 +110,38 @@ pub fn unless_nothing_is_readable(
     mut blocks: impl Iterator<Item = Result<Block, ReadError>>,
 ) -> impl Iterator<Item = Result<Block, ReadError>> {
     let look_ahead = move || {
-        let (mut held, mut unreadable) = (Vec::<Block>::new(), Vec::<Unreadable>::new());
-        let mut next = blocks.next();
-        while let Some(Ok(block)) =
-            next.take_if(|next| next.as_ref().is_ok_and(|block| block.records.is_empty()))
+        let mut start = Vec::new();
+        let mut unreadable = 0;
+        while unreadable < UNREADABLE_TO_GIVE_UP
+            && let Some(next) = blocks.next()
         {
-            unreadable.extend(block.unreadable.iter().take(1).cloned());
-            held.push(block);
-            let count: usize = held.iter().map(|block| block.unreadable.len()).sum();
-            next = (count < UNREADABLE_TO_GIVE_UP).then(|| blocks.next()).flatten();
+            let useless = next.as_ref().ok().filter(|block| block.records.is_empty());
+            let useless_count = useless.map(Block::count);
+            start.push(next);
+            let Some(count) = useless_count else { return start.into_iter().chain(blocks) };
+            unreadable += count;
         }
-        if let (None, Some(Unreadable { origin, error, .. })) = (&next, unreadable.first()) {
-            let advice =
-                "if the records really are at fault, --max-rejects N rejects up to N of them";
-            let cause = needs_a_flag(format!(
-                "no record can be used; at line {}, {error}\n{advice}",
-                origin.line()
-            ));
-            (held, next) =
-                (Vec::new(), Some(Err(ReadError { input: origin.input.clone(), cause })));
+        if let Some(first) = start.iter().flatten().find_map(|block| block.unreadable.first()) {
+            start = vec![Err(nothing_is_readable(first))];
         }
-        held.into_iter().map(Ok).chain(next).chain(blocks)
+        start.into_iter().chain(blocks)
     };
     std::iter::once_with(look_ahead).flatten()
 }
 
+fn nothing_is_readable(Unreadable { origin, error, .. }: &Unreadable) -> ReadError {
+    let cause = needs_a_flag(format!(
+        "no record can be used; at line {}, {error}\n\
+         if the records really are at fault, --max-rejects N rejects up to N of them",
+        origin.line()
+    ));
+    ReadError { input: origin.input.clone(), cause }
+}
+
 fn screened(block: Block, screen: Option<&Screen>) -> Block {
     let Some(screen) = screen else { return block };
-    let (mut passed, mut unreadable) =
-        (BlockBuilder::default(), block.unreadable.iter().peekable());
+    let mut passed = BlockBuilder::default();
+    let mut unreadable = block.unreadable.iter().peekable();
     for (index, record) in block.iter().map(Some).chain([None]).enumerate() {
         while let Some(text) = unreadable.next_if(|text| text.after <= index) {
             passed.push_unreadable(text.origin.clone(), text.text.clone(), text.error.clone());
@@ -190,82 +196,4 @@ pub fn read_json_lines(
     stream: impl Read + Send + 'static,
 ) -> io::Result<impl Iterator<Item = io::Result<Block>>> {
     lines::json_lines(decoded(stream, None)?, Origin::new("-".into(), 1))
-}
-
-fn decoded(
-    bytes: impl Read + Send + 'static,
-    encoding: Option<&'static encoding_rs::Encoding>,
-) -> io::Result<Source> {
-    let text = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
-        .bom_override(true)
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(decompressed(bytes)?);
-    Ok(Box::new(BufReader::with_capacity(BLOCK_BYTES / 4, text)))
-}
-
-/// Returns whether there was a line. It may end in a carriage return alone.
-fn skip_line(text: &mut impl BufRead) -> io::Result<bool> {
-    loop {
-        let ahead = text.fill_buf()?;
-        let (length, end) =
-            (ahead.len(), memchr::memchr2(b'\n', b'\r', ahead).map(|end| (end, ahead[end])));
-        text.consume(end.map_or(length, |(end, _)| end + 1));
-        if end.is_some_and(|(_, byte)| byte == b'\r') && text.fill_buf()?.starts_with(b"\n") {
-            text.consume(1);
-        }
-        if end.is_some() || length == 0 {
-            return Ok(end.is_some());
-        }
-    }
-}
-
-/// By its first bytes and not its name, so that a pipe can be compressed too.
-fn decompressed(source: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
-    let mut source = BufReader::with_capacity(BLOCK_BYTES / 4, source);
-    let start = source.fill_buf()?;
-    Ok(match (Compression::of_start(start), start) {
-        (Some(Compression::Gzip), _) => {
-            Box::new(Unpacked(flate2::bufread::MultiGzDecoder::new(source)))
-        }
-        (Some(Compression::Zstd), _) => Box::new(Unpacked(zstd::Decoder::with_buffer(source)?)),
-        (
-            None,
-            [0xfd, b'7', b'z', b'X', b'Z', ..]
-            | [b'B', b'Z', b'h', _, 0x31, 0x41, ..]
-            | [b'P', b'K', 3, 4, ..],
-        ) => {
-            return Err(needs_a_flag(
-                "it is xz, bzip2, zip or a workbook; only gzip and zstd are unpacked".into(),
-            ));
-        }
-        _ => Box::new(source),
-    })
-}
-
-struct Unpacked<R>(R);
-
-impl<R: Read> Read for Unpacked<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| match error.raw_os_error() {
-            Some(_) => error,
-            None => {
-                io::Error::other(format!("the compressed data is cut off or damaged ({error})"))
-            }
-        })
-    }
-}
-
-struct Counted<R> {
-    file: R,
-    bytes_read: Arc<AtomicU64>,
-}
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read(buffer)?;
-        self.bytes_read.fetch_add(read as u64, Relaxed);
-        Ok(read)
-    }
 }

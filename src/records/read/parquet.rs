@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use arrow_array::RecordBatch;
 use arrow_json::writer::{LineDelimited, WriterBuilder};
-use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
-use chunkrelay_actors::Records;
+use arrow_schema::{ArrowError, DataType, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
@@ -26,16 +26,7 @@ const UNPRINTABLE: &[u8] = b"\"ERROR: Cast error: Failed to convert";
 
 pub(super) fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> io::Result<Blocks> {
     let file = seekable(input)?;
-    let found = ArrowReaderMetadata::load(&file, Default::default())?;
-    let mut leaves = found.parquet_schema().columns().iter().map(|column| column.physical_type());
-    let fields: Fields =
-        found.schema().fields().iter().map(|field| widen_old_times(field, &mut leaves)).collect();
-    let metadata = if fields == *found.schema().fields() {
-        found
-    } else {
-        let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
-        ArrowReaderMetadata::try_new(found.metadata().clone(), options)?
-    };
+    let metadata = metadata_of(&file)?;
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
     let rows = builder.metadata().file_metadata().num_rows().unsigned_abs();
     let bytes: u64 = builder
@@ -53,29 +44,42 @@ pub(super) fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> io::Result<Bloc
     let batches = builder.with_batch_size(batch_rows as usize).build().map_err(io::Error::other)?;
     let mut next = Origin::new(input.name(), wanted.start + 1);
     let blocks = batches.map(move |batch| {
-        let mut writer =
-            WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-        batch.and_then(|batch| writer.write(&batch)).map_err(io::Error::other)?;
-        let mut text = writer.into_inner();
-        text.shrink_to_fit();
-        let holds_error = |text: &[u8]| memchr::memmem::find(text, UNPRINTABLE).is_some();
-        let screen = holds_error(&text).then(|| -> Screen {
-            Arc::new(move |row| {
-                if holds_error(row) {
-                    Err("a date or time is out of range".into())
-                } else {
-                    Ok(None)
-                }
-            })
-        });
-        let (records, first) = (Records::from_lines(text), next.clone());
-        next.line += records.len() as u64;
-        Ok(screened(
-            Block { records, origins: vec![(0, first)], unreadable: Vec::new() },
-            screen.as_ref(),
-        ))
+        let block =
+            batch.and_then(|rows| block_of(&rows, next.clone())).map_err(io::Error::other)?;
+        next.line += block.count() as u64;
+        Ok(block)
     });
     Ok(with_progress(blocks, wanted.end - wanted.start, input, bytes_read))
+}
+
+fn metadata_of(file: &File) -> io::Result<ArrowReaderMetadata> {
+    let found = ArrowReaderMetadata::load(file, Default::default())?;
+    let mut leaves = found.parquet_schema().columns().iter().map(|column| column.physical_type());
+    let fields: Fields =
+        found.schema().fields().iter().map(|field| widen_old_times(field, &mut leaves)).collect();
+    if fields == *found.schema().fields() {
+        return Ok(found);
+    }
+    let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+    Ok(ArrowReaderMetadata::try_new(found.metadata().clone(), options)?)
+}
+
+fn block_of(rows: &RecordBatch, first: Origin) -> Result<Block, ArrowError> {
+    let mut writer =
+        WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
+    writer.write(rows)?;
+    let mut text = writer.into_inner();
+    text.shrink_to_fit();
+    let screen = is_unprintable(&text).then(|| Arc::new(refuse_unprintable) as Screen);
+    Ok(screened(Block::of_lines(text, first), screen.as_ref()))
+}
+
+fn is_unprintable(json: &[u8]) -> bool {
+    memchr::memmem::find(json, UNPRINTABLE).is_some()
+}
+
+fn refuse_unprintable(row: &[u8]) -> Result<Option<Vec<u8>>, String> {
+    if is_unprintable(row) { Err("a date or time is out of range".into()) } else { Ok(None) }
 }
 
 /// Leaves out the row groups before `rows`, which an offset alone would still page through.
@@ -83,11 +87,14 @@ fn only_rows(
     builder: ParquetRecordBatchReaderBuilder<File>,
     rows: &Range<u64>,
 ) -> ParquetRecordBatchReaderBuilder<File> {
-    let (groups, mut first, mut offset) = (builder.metadata().row_groups(), 0, rows.start);
+    let groups = builder.metadata().row_groups();
+    let mut first = 0;
+    let mut offset = rows.start;
     while let Some(rest) =
         groups.get(first).and_then(|group| offset.checked_sub(group.num_rows().unsigned_abs()))
     {
-        (first, offset) = (first + 1, rest);
+        first += 1;
+        offset = rest;
     }
     let kept = (first..groups.len()).collect();
     builder
@@ -118,7 +125,8 @@ fn widen_old_times(field: &FieldRef, leaves: &mut impl Iterator<Item = Type>) ->
 
 /// Parquet is read from its end, so a pipe or a compressed file is first copied to a temporary one.
 fn seekable(input: &Input) -> io::Result<File> {
-    let (mut file, mut magic) = (input.open()?, [0; 4]);
+    let mut file = input.open()?;
+    let mut magic = [0; 4];
     if input.metadata.is_file() {
         let is_plain = file.read_exact(&mut magic).is_ok() && magic == *b"PAR1";
         file.rewind()?;

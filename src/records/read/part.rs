@@ -57,7 +57,8 @@ fn next_line_start(file: &mut BufReader<File>, from: u64) -> io::Result<u64> {
 
 /// The count only labels a record, so a failure here is no reason to stop.
 fn count_lines(text: impl Read) -> u64 {
-    let (mut text, mut lines) = (BufReader::with_capacity(BLOCK_BYTES, text), 0);
+    let mut text = BufReader::with_capacity(BLOCK_BYTES, text);
+    let mut lines = 0;
     while let Ok(bytes @ [_, ..]) = text.fill_buf() {
         let length = bytes.len();
         lines += memchr::memchr_iter(b'\n', bytes).count() as u64;
@@ -67,8 +68,8 @@ fn count_lines(text: impl Read) -> u64 {
 }
 
 fn only(records: Range<u64>, mut blocks: Blocks) -> impl Iterator<Item = io::Result<Block>> {
-    let (mut unwanted, mut wanted) =
-        (records.start as usize, (records.end - records.start) as usize);
+    let mut unwanted = records.start as usize;
+    let mut wanted = (records.end - records.start) as usize;
     std::iter::from_fn(move || {
         while wanted > 0 {
             match blocks.next()? {
@@ -92,7 +93,8 @@ pub(super) fn with_progress(
     input: &Input,
     bytes_read: Arc<AtomicU64>,
 ) -> Blocks {
-    let (size, mut seen) = (input.size().unwrap_or(0), 0);
+    let size = input.size().unwrap_or(0);
+    let mut seen = 0;
     Box::new(blocks.inspect(move |block| {
         let end = seen + block.as_ref().map_or(0, Block::count) as u64;
         let bytes = in_proportion(&(seen..end), records, size);

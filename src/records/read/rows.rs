@@ -44,26 +44,24 @@ pub(super) struct Rows {
 
 impl Rows {
     pub fn new(source: Source, line: u64, has_quotes: bool) -> Self {
-        let (buffer, text, ends) = (Vec::new(), vec![0; 1 << 10], vec![0; 64]);
         Self {
             source,
             has_ended: false,
-            buffer,
+            buffer: Vec::new(),
             start: 0,
             line,
             delimiter: b',',
             has_quotes,
             parser: csv_core::Reader::new(),
-            text,
-            ends,
+            text: vec![0; 1 << 10],
+            ends: vec![0; 64],
         }
     }
 
     pub fn set_delimiter(&mut self, delimiter: u8) {
-        (self.delimiter, self.parser) = (
-            delimiter,
-            csv_core::ReaderBuilder::new().delimiter(delimiter).quoting(self.has_quotes).build(),
-        );
+        self.delimiter = delimiter;
+        self.parser =
+            csv_core::ReaderBuilder::new().delimiter(delimiter).quoting(self.has_quotes).build();
     }
 
     /// The text from the next row on, as far as it has been read.
@@ -112,7 +110,8 @@ impl Rows {
         });
         // The parser would let a stray quote swallow the rows after it, so only its line is given up.
         let (length, cells) = sound.or_else(|| Some((memchr::memchr2(b'\n', b'\r', ahead)?, 0)))?;
-        let (raw, line) = (&ahead[..length], self.line);
+        let raw = &ahead[..length];
+        let line = self.line;
         self.start += length;
         self.line += memchr::memchr_iter(b'\n', raw).count() as u64;
         let ends = &self.ends[..cells];

@@ -9,8 +9,8 @@ use arrow_schema::{ArrowError, Field};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use super::column_of;
-use super::shape::{Shape, items_of};
+use super::shape::{Shape, Shapes, items_of};
+use super::{place_in_columns, unless_null};
 use crate::records::{Fields, text_of};
 
 pub(super) enum Column {
@@ -25,53 +25,49 @@ pub(super) enum Column {
 pub(super) struct Columns(IndexMap<String, Column>);
 
 impl Columns {
-    pub fn new(shapes: &IndexMap<String, Shape>) -> Self {
-        Self(shapes.iter().map(|(name, shape)| (name.clone(), Column::new(shape))).collect())
+    pub fn new(shapes: &Shapes) -> Self {
+        Self(shapes.0.iter().map(|(name, shape)| (name.clone(), Column::new(shape))).collect())
     }
 
     pub fn push(&mut self, fields: &Fields<'_>) {
-        let mut values = vec![None; self.0.len()];
-        for (guess, (name, value)) in fields.0.iter().enumerate() {
-            if let Some(column) = column_of(&self.0, name, guess) {
-                values[column] = Some(*value);
-            }
-        }
+        let values = place_in_columns(&self.0, fields);
         self.0.values_mut().zip(values).for_each(|(column, value)| column.push(value));
     }
 
-    /// Everything pushed since the last call.
-    pub fn take(&mut self, nulls: &mut NullBufferBuilder) -> Result<StructArray, ArrowError> {
-        let arrays = self.0.values_mut().map(Column::take).collect::<Result<Vec<_>, _>>()?;
-        let field =
-            |(name, array): (&String, &ArrayRef)| Field::new(name, array.data_type().clone(), true);
-        StructArray::try_new(
-            self.0.keys().zip(&arrays).map(field).collect(),
-            arrays,
-            nulls.finish(),
-        )
+    pub fn finish(self, mut nulls: NullBufferBuilder) -> Result<StructArray, ArrowError> {
+        let mut fields = Vec::new();
+        let mut arrays = Vec::new();
+        for (name, column) in self.0 {
+            let array = column.finish()?;
+            fields.push(Field::new(name, array.data_type().clone(), true));
+            arrays.push(array);
+        }
+        StructArray::try_new(fields.into(), arrays, nulls.finish())
     }
 }
 
 impl Column {
     fn new(shape: &Shape) -> Self {
+        // A wide table has few rows in a batch, so nothing is reserved.
         let nulls = NullBufferBuilder::new(0);
         match shape {
-            Shape::Boolean => Self::Boolean(BooleanBuilder::new()),
-            Shape::Integer { .. } => Self::Integer(Int64Builder::new()),
-            Shape::Float => Self::Float(Float64Builder::new()),
+            Shape::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
+            Shape::Integer { .. } => Self::Integer(Int64Builder::with_capacity(0)),
+            Shape::Float => Self::Float(Float64Builder::with_capacity(0)),
             Shape::List(item) => {
                 Self::List { items: Box::new(Self::new(item)), lengths: Vec::new(), nulls }
             }
             // Parquet has no group without fields.
-            Shape::Object(shapes) if !shapes.is_empty() => {
+            Shape::Object(shapes) if !shapes.0.is_empty() => {
                 Self::Object(Columns::new(shapes), nulls)
             }
-            Shape::Null | Shape::Text | Shape::Object(_) => Self::Text(StringBuilder::new()),
+            Shape::Null | Shape::Text | Shape::Object(_) => {
+                Self::Text(StringBuilder::with_capacity(0, 0))
+            }
         }
     }
 
     fn push(&mut self, value: Option<&RawValue>) {
-        let value = value.filter(|value| value.get() != "null");
         let json = value.map(RawValue::get);
         match self {
             Self::Boolean(builder) => builder.append_option(json.map(|json| json == "true")),
@@ -84,29 +80,29 @@ impl Column {
                 let values = value.map(items_of).unwrap_or_default();
                 nulls.append(value.is_some());
                 lengths.push(values.len());
-                values.into_iter().for_each(|value| items.push(Some(value)));
+                values.into_iter().for_each(|value| items.push(unless_null(value)));
             }
             Self::Object(columns, nulls) => {
                 nulls.append(value.is_some());
                 let fields = json.and_then(|json| Fields::parse(json.as_bytes()).ok());
-                columns.push(&fields.unwrap_or(Fields(Vec::new())));
+                columns.push(&fields.unwrap_or_default());
             }
         }
     }
 
-    fn take(&mut self) -> Result<ArrayRef, ArrowError> {
+    fn finish(self) -> Result<ArrayRef, ArrowError> {
         Ok(match self {
-            Self::Boolean(builder) => Arc::new(builder.finish()),
-            Self::Integer(builder) => Arc::new(builder.finish()),
-            Self::Float(builder) => Arc::new(builder.finish()),
-            Self::Text(builder) => Arc::new(builder.finish()),
-            Self::List { items, lengths, nulls } => {
-                let items = items.take()?;
+            Self::Boolean(mut builder) => Arc::new(builder.finish()),
+            Self::Integer(mut builder) => Arc::new(builder.finish()),
+            Self::Float(mut builder) => Arc::new(builder.finish()),
+            Self::Text(mut builder) => Arc::new(builder.finish()),
+            Self::List { items, lengths, mut nulls } => {
+                let items = items.finish()?;
                 let field = Field::new_list_field(items.data_type().clone(), true);
-                let offsets = OffsetBuffer::from_lengths(lengths.drain(..));
+                let offsets = OffsetBuffer::from_lengths(lengths);
                 Arc::new(ListArray::try_new(field.into(), offsets, items, nulls.finish())?)
             }
-            Self::Object(columns, nulls) => Arc::new(columns.take(nulls)?),
+            Self::Object(columns, nulls) => Arc::new(columns.finish(nulls)?),
         })
     }
 }

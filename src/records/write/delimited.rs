@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use regex::Regex;
 
-use super::{Converted, MOST_COLUMNS, Rows, column_of, too_many_columns};
+use super::rows::{Batch, Rows};
+use super::{Converted, check_width, column_of, place_in_columns};
 use crate::records::text_of;
 
 /// Signed text with nothing in it to run: a number, or a phone number.
@@ -19,84 +20,115 @@ static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
     .expect("a valid pattern")
 });
 
+type Columns = IndexMap<String, ()>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    pub delimiter: u8,
+    /// Leaves formulas as they are.
+    pub is_verbatim: bool,
+}
+
+/// Some rows of the table.
+#[derive(Default)]
+struct Piece {
+    text: Vec<u8>,
+    formulas_escaped: u64,
+}
+
 pub(super) fn write(
     rows: &Rows<'_>,
     output: &mut dyn Write,
-    delimiter: u8,
-    is_verbatim: bool,
+    style: Style,
 ) -> io::Result<Converted> {
-    let columns = columns_of(rows)?;
-    let mut table =
-        Table { output, delimiter, is_verbatim, converted: Converted::default(), text: Vec::new() };
-    if !columns.is_empty() {
-        table.write_row(&columns.keys().map(Cow::from).collect::<Vec<_>>())?;
-        rows.each(|fields, _| {
-            let mut cells = vec![Cow::from(""); columns.len()];
-            for (guess, (name, value)) in fields.0.iter().enumerate() {
-                if let Some(column) = column_of(&columns, name, guess) {
-                    cells[column] = if value.get() == "null" { "".into() } else { text_of(value) };
-                }
-            }
-            table.write_row(&cells)
-        })?;
+    let mut columns = Columns::new();
+    rows.map(1, columns_in, |found| {
+        columns.extend(found);
+        check_width(&columns)
+    })?;
+    let mut converted = Converted::default();
+    if columns.is_empty() {
+        return Ok(converted);
     }
-    table.output.write_all(&table.text).map(|()| table.converted)
+    let mut write_piece = |piece: Piece| {
+        converted.formulas_escaped += piece.formulas_escaped;
+        output.write_all(&piece.text)
+    };
+    let mut header = Piece::default();
+    header.push_row(&columns.keys().map(Cow::from).collect::<Vec<_>>(), style);
+    write_piece(header)?;
+    rows.map(columns.len(), |batch| Piece::of(batch, &columns, style), write_piece)?;
+    Ok(converted)
 }
 
-fn columns_of(rows: &Rows<'_>) -> io::Result<IndexMap<String, ()>> {
-    let mut columns = IndexMap::new();
-    rows.each(|fields, _| {
-        for (guess, (name, _)) in fields.0.iter().enumerate() {
+fn columns_in(batch: &Batch) -> io::Result<Columns> {
+    let mut columns = Columns::new();
+    batch.each(|fields| {
+        for (guess, (name, _)) in fields.iter().enumerate() {
             if column_of(&columns, name, guess).is_none() {
-                columns.insert(name.to_string(), ());
+                columns.insert(name.to_owned(), ());
             }
         }
-        if columns.len() > MOST_COLUMNS { Err(too_many_columns()) } else { Ok(()) }
+        check_width(&columns)
     })?;
     Ok(columns)
 }
 
-struct Table<'a> {
-    output: &'a mut dyn Write,
-    delimiter: u8,
-    is_verbatim: bool,
-    converted: Converted,
-    text: Vec<u8>,
-}
+impl Piece {
+    fn of(batch: &Batch, columns: &Columns, style: Style) -> io::Result<Self> {
+        let mut piece = Self { text: Vec::with_capacity(batch.byte_len()), formulas_escaped: 0 };
+        batch.each(|fields| {
+            let values = place_in_columns(columns, fields).into_iter();
+            let cells: Vec<_> =
+                values.map(|value| value.map(text_of).unwrap_or_default()).collect();
+            piece.push_row(&cells, style);
+            Ok(())
+        })?;
+        Ok(piece)
+    }
 
-impl Table<'_> {
     /// Quoting is chosen for each row, which the `csv` crate cannot do: a row of empty cells must be
     /// quoted to be told from a blank one.
-    fn write_row(&mut self, cells: &[Cow<'_, str>]) -> io::Result<()> {
+    fn push_row(&mut self, cells: &[Cow<'_, str>], style: Style) {
         let looks_blank = cells.iter().all(|cell| cell.trim_ascii().is_empty());
+        // A spreadsheet may be set to split at another mark, and would find a formula after one.
+        let may_split_elsewhere = style.delimiter == b',' || cells.len() == 1;
         for (index, cell) in cells.iter().enumerate() {
-            self.text.extend((index > 0).then_some(self.delimiter));
-            let is_formula = !self.is_verbatim && is_formula(cell);
-            self.converted.formulas_escaped += u64::from(is_formula);
-            // A spreadsheet may be set to split at any of these, and would find a formula after one.
-            let may_split_elsewhere = self.delimiter == b',' || cells.len() == 1;
-            let is_special = |byte: u8| {
-                matches!(byte, b'"' | b'\n' | b'\r' | b'\t')
-                    | (may_split_elsewhere & matches!(byte, b',' | b';' | b'|'))
-            };
-            let is_quoted = looks_blank
-                || cell.starts_with([' ', '\u{feff}'])
-                || cell.bytes().fold(false, |found, byte| found | is_special(byte));
+            if index > 0 {
+                self.text.push(style.delimiter);
+            }
+            let is_formula = !style.is_verbatim && is_formula(cell);
+            let is_quoted = looks_blank || needs_quotes(cell, may_split_elsewhere);
+            self.formulas_escaped += u64::from(is_formula);
             self.text.extend(is_quoted.then_some(b'"'));
             self.text.extend(is_formula.then_some(b'\''));
-            for piece in cell.split_inclusive('"') {
-                self.text.extend_from_slice(piece.as_bytes());
-                self.text.extend(piece.ends_with('"').then_some(b'"'));
+            if is_quoted {
+                self.push_doubling_quotes(cell);
+                self.text.push(b'"');
+            } else {
+                self.text.extend_from_slice(cell.as_bytes());
             }
-            self.text.extend(is_quoted.then_some(b'"'));
         }
         self.text.push(b'\n');
-        if self.text.len() >= super::BUFFER_BYTES {
-            self.output.write_all(&self.text)?;
-            self.text.clear();
-        }
-        Ok(())
     }
+
+    fn push_doubling_quotes(&mut self, cell: &str) {
+        for part in cell.split_inclusive('"') {
+            self.text.extend_from_slice(part.as_bytes());
+            self.text.extend(part.ends_with('"').then_some(b'"'));
+        }
+    }
+}
+
+fn needs_quotes(cell: &str, may_split_elsewhere: bool) -> bool {
+    let bytes = cell.as_bytes();
+    let is_special = |byte: u8| {
+        matches!(byte, b'"' | b'\n' | b'\r' | b'\t')
+            | (may_split_elsewhere & matches!(byte, b',' | b';' | b'|'))
+    };
+    // With no early exit, the compiler checks many bytes at a time.
+    cell.starts_with([' ', '\u{feff}'])
+        || bytes.iter().fold(false, |found, &byte| found | is_special(byte))
 }
 
 fn is_formula(cell: &str) -> bool {

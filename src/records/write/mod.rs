@@ -6,15 +6,19 @@ mod columns;
 mod delimited;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod rows;
 #[cfg(feature = "parquet")]
 mod shape;
 
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
+use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use self::delimited::Style;
+use self::rows::Rows;
 use super::{Compression, Fields, Format};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -72,20 +76,24 @@ impl Conversion {
 
     pub fn write(&self, lines: Reopen<'_>, output: impl Write + Send) -> io::Result<Converted> {
         let mut output = BufWriter::with_capacity(BUFFER_BYTES, output);
-        let converted = match self.compression {
-            None => self.write_plain(lines, &mut output)?,
+        let converted;
+        match self.compression {
+            None => converted = self.write_plain(lines, &mut output)?,
             Some(Compression::Gzip) => {
                 let mut packer =
                     flate2::write::GzEncoder::new(&mut output, flate2::Compression::new(4));
-                (self.write_plain(lines, &mut packer)?, packer.finish()?).0
+                converted = self.write_plain(lines, &mut packer)?;
+                packer.finish()?;
             }
             Some(Compression::Zstd) => {
                 let mut packer = zstd::Encoder::new(&mut output, zstd::DEFAULT_COMPRESSION_LEVEL)?;
                 packer.include_checksum(true)?;
-                (self.write_plain(lines, &mut packer)?, packer.finish()?).0
+                converted = self.write_plain(lines, &mut packer)?;
+                packer.finish()?;
             }
-        };
-        output.flush().map(|()| converted)
+        }
+        output.flush()?;
+        Ok(converted)
     }
 
     fn write_plain(
@@ -94,9 +102,10 @@ impl Conversion {
         output: &mut (dyn Write + Send),
     ) -> io::Result<Converted> {
         let rows = Rows { lines, are_plain: self.from_plain_lines };
+        let style = |delimiter| Style { delimiter, is_verbatim: self.csv_verbatim };
         match self.format {
-            Format::Csv => delimited::write(&rows, output, b',', self.csv_verbatim),
-            Format::Tsv => delimited::write(&rows, output, b'\t', self.csv_verbatim),
+            Format::Csv => delimited::write(&rows, output, style(b',')),
+            Format::Tsv => delimited::write(&rows, output, style(b'\t')),
             #[cfg(feature = "parquet")]
             Format::Parquet => parquet::write(&rows, output).map(|()| Converted::default()),
             _ => io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, lines()?), output)
@@ -105,52 +114,36 @@ impl Conversion {
     }
 }
 
-struct Rows<'a> {
-    lines: Reopen<'a>,
-    are_plain: bool,
-}
-
-impl Rows<'_> {
-    /// Visits each line as an object, with its length. Whatever else a line is, it is kept, in a
-    /// column of its own.
-    fn each(&self, mut visit: impl FnMut(&Fields<'_>, usize) -> io::Result<()>) -> io::Result<()> {
-        let (mut lines, mut buffer) =
-            (BufReader::with_capacity(BUFFER_BYTES, (self.lines)()?), Vec::new());
-        while lines.read_until(b'\n', &mut buffer)? > 0 {
-            let line = buffer.strip_suffix(b"\n").unwrap_or(&buffer);
-            match (!self.are_plain).then(|| Fields::parse(line)) {
-                Some(Ok(fields)) => visit(&fields, line.len())?,
-                Some(Err(_)) if line.trim_ascii().is_empty() => {}
-                _ => {
-                    let json = serde_json::from_slice::<Box<RawValue>>(line)
-                        .ok()
-                        .filter(|_| !self.are_plain);
-                    let value = json.map_or_else(
-                        || serde_json::value::to_raw_value(&String::from_utf8_lossy(line)),
-                        Ok,
-                    )?;
-                    visit(&Fields(vec![(VALUE_COLUMN.into(), &value)]), line.len())?;
-                }
-            }
-            buffer.clear();
-        }
-        Ok(())
-    }
-}
-
 /// Finds a field's column. Records mostly have the same fields in the same order, so `guess` is
 /// tried before the hash.
-fn column_of<T>(
-    columns: &indexmap::IndexMap<String, T>,
-    name: &str,
-    guess: usize,
-) -> Option<usize> {
+fn column_of<T>(columns: &IndexMap<String, T>, name: &str, guess: usize) -> Option<usize> {
     let is_right = columns.get_index(guess).is_some_and(|(known, _)| known == name);
     if is_right { Some(guess) } else { columns.get_index_of(name) }
 }
 
-fn too_many_columns() -> io::Error {
-    io::Error::other(format!(
-        "the results have over {MOST_COLUMNS} different fields, too many for a table; write JSON Lines"
-    ))
+/// A value for each column, or `None` where it is null or missing.
+fn place_in_columns<'a, T>(
+    columns: &IndexMap<String, T>,
+    fields: &Fields<'a>,
+) -> Vec<Option<&'a RawValue>> {
+    let mut values = vec![None; columns.len()];
+    for (guess, (name, value)) in fields.0.iter().enumerate() {
+        if let Some(column) = column_of(columns, name, guess) {
+            values[column] = unless_null(value);
+        }
+    }
+    values
+}
+
+fn unless_null(value: &RawValue) -> Option<&RawValue> {
+    (value.get() != "null").then_some(value)
+}
+
+fn check_width<T>(columns: &IndexMap<String, T>) -> io::Result<()> {
+    if columns.len() > MOST_COLUMNS {
+        return Err(io::Error::other(format!(
+            "the results have over {MOST_COLUMNS} different fields, too many for a table; write JSON Lines"
+        )));
+    }
+    Ok(())
 }

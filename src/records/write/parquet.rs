@@ -4,51 +4,61 @@ use std::io::{self, Write};
 
 use arrow_array::RecordBatch;
 use arrow_buffer::NullBufferBuilder;
-use indexmap::IndexMap;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
 use super::columns::Columns;
-use super::shape::Shape;
-use super::{MOST_COLUMNS, Rows, VALUE_COLUMN, too_many_columns};
+use super::rows::{Batch, Rows};
+use super::shape::{Shape, Shapes};
+use super::{VALUE_COLUMN, check_width};
 
-const BATCH_BYTES: usize = 1 << 20;
 /// A row group is held in memory until it is complete.
 const ROW_GROUP_BYTES: usize = 48 << 20;
 
 pub(super) fn write(rows: &Rows<'_>, output: &mut (dyn Write + Send)) -> io::Result<()> {
-    let mut shapes = IndexMap::new();
-    rows.each(|fields, _| {
-        Shape::widen_fields(&mut shapes, fields, 0);
-        if shapes.len() > MOST_COLUMNS { Err(too_many_columns()) } else { Ok(()) }
+    let mut shapes = Shapes::default();
+    rows.map(1, shapes_in, |found| {
+        shapes.merge(found);
+        check_width(&shapes.0)
     })?;
-    if shapes.is_empty() {
+    if shapes.0.is_empty() {
         // Other readers refuse a file with no columns.
-        shapes.insert(VALUE_COLUMN.into(), Shape::Null);
+        shapes.0.insert(VALUE_COLUMN.into(), Shape::Null);
     }
-    let mut columns = Columns::new(&shapes);
+    let schema = finish(Columns::new(&shapes))?.schema();
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-    let mut writer =
-        ArrowWriter::try_new(output, take_batch(&mut columns)?.schema(), Some(properties))?;
-    let mut batch_bytes = 0;
-    rows.each(|fields, bytes| {
-        columns.push(fields);
-        // A missing field takes room too.
-        batch_bytes += bytes + shapes.len() * size_of::<u64>();
-        if batch_bytes >= BATCH_BYTES {
-            batch_bytes = 0;
-            writer.write(&take_batch(&mut columns)?)?;
-            if writer.in_progress_size() >= ROW_GROUP_BYTES {
-                writer.flush()?;
-            }
+    let mut writer = ArrowWriter::try_new(output, schema, Some(properties))?;
+    let write_arrays = |arrays| {
+        writer.write(&arrays)?;
+        if writer.in_progress_size() >= ROW_GROUP_BYTES {
+            writer.flush()?;
         }
         Ok(())
-    })?;
-    writer.write(&take_batch(&mut columns)?)?;
-    Ok(writer.close().map(drop)?)
+    };
+    rows.map(shapes.leaves(), |batch| arrays_of(batch, &shapes), write_arrays)?;
+    writer.close()?;
+    Ok(())
 }
 
-fn take_batch(columns: &mut Columns) -> io::Result<RecordBatch> {
-    columns.take(&mut NullBufferBuilder::new(0)).map(RecordBatch::from).map_err(io::Error::other)
+fn shapes_in(batch: &Batch) -> io::Result<Shapes> {
+    let mut shapes = Shapes::default();
+    batch.each(|fields| {
+        shapes.widen(fields, 0);
+        check_width(&shapes.0)
+    })?;
+    Ok(shapes)
+}
+
+fn arrays_of(batch: &Batch, shapes: &Shapes) -> io::Result<RecordBatch> {
+    let mut columns = Columns::new(shapes);
+    batch.each(|fields| {
+        columns.push(fields);
+        Ok(())
+    })?;
+    finish(columns)
+}
+
+fn finish(columns: Columns) -> io::Result<RecordBatch> {
+    columns.finish(NullBufferBuilder::new(0)).map(RecordBatch::from).map_err(io::Error::other)
 }

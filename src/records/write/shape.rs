@@ -25,63 +25,105 @@ pub(super) enum Shape {
     /// Strings as they are, and anything else as its JSON.
     Text,
     List(Box<Shape>),
-    Object(IndexMap<String, Shape>),
+    Object(Shapes),
 }
+
+/// The shape of each field, in the order in which they first came.
+#[derive(Debug, Default)]
+pub(super) struct Shapes(pub IndexMap<String, Shape>);
 
 pub(super) fn items_of(array: &RawValue) -> Vec<&RawValue> {
     serde_json::from_str(array.get()).unwrap_or_default()
 }
 
-impl Shape {
-    pub fn widen_fields(shapes: &mut IndexMap<String, Self>, fields: &Fields<'_>, depth: usize) {
+impl Shapes {
+    pub fn widen(&mut self, fields: &Fields<'_>, depth: usize) {
         for (guess, (name, value)) in fields.0.iter().enumerate() {
-            let column = column_of(shapes, name, guess);
-            let column =
-                column.unwrap_or_else(|| shapes.insert_full(name.to_string(), Self::Null).0);
-            shapes[column].widen(value, depth);
+            let column = column_of(&self.0, name, guess)
+                .unwrap_or_else(|| self.0.insert_full(name.to_string(), Shape::Null).0);
+            self.0[column].widen(value, depth);
         }
     }
 
+    /// Takes in the shapes of later records.
+    pub fn merge(&mut self, later: Self) {
+        for (name, shape) in later.0 {
+            self.0.entry(name).or_default().merge(shape);
+        }
+    }
+
+    /// How many columns of plain values they come to.
+    pub fn leaves(&self) -> usize {
+        let leaves = |shape: &Shape| match shape {
+            Shape::Object(shapes) => shapes.leaves().max(1),
+            _ => 1,
+        };
+        self.0.values().map(leaves).sum()
+    }
+}
+
+impl Shape {
+    /// Makes room for `value`.
     fn widen(&mut self, value: &RawValue, depth: usize) {
-        let json = value.get();
-        match (&mut *self, json.bytes().next().unwrap_or(b'n')) {
-            (Self::Text, _) | (_, b'n') => {}
-            (Self::Null | Self::Boolean, b't' | b'f') => *self = Self::Boolean,
-            (Self::Null, start @ (b'[' | b'{')) if depth < MOST_DEPTH => {
-                *self = if start == b'[' {
-                    Self::List(Box::default())
-                } else {
-                    Self::Object(IndexMap::new())
-                };
-                self.widen(value, depth);
+        if matches!(self, Self::Text) {
+            return;
+        }
+        self.merge(Self::outline_of(value, depth));
+        match self {
+            Self::List(shape) => {
+                items_of(value).iter().for_each(|item| shape.widen(item, depth + 1));
             }
-            (Self::List(shape), b'[') => {
-                items_of(value).iter().for_each(|item| shape.widen(item, depth + 1))
-            }
-            (Self::Object(shapes), b'{') => match Fields::parse(json.as_bytes()) {
-                Ok(fields) if shapes.len().max(fields.0.len()) < MOST_NESTED_FIELDS => {
-                    Self::widen_fields(shapes, &fields, depth + 1);
+            Self::Object(shapes) if value.get() != "null" => {
+                match Fields::parse(value.get().as_bytes()) {
+                    Ok(fields) => shapes.widen(&fields, depth + 1),
+                    Err(_) => *self = Self::Text,
                 }
-                _ => *self = Self::Text,
+                self.limit_fields();
+            }
+            _ => {}
+        }
+    }
+
+    /// The shape of a value, without what is inside it.
+    fn outline_of(value: &RawValue, depth: usize) -> Self {
+        let json = value.get();
+        match json.bytes().next() {
+            None | Some(b'n') => Self::Null,
+            Some(b't' | b'f') => Self::Boolean,
+            Some(b'[') if depth < MOST_DEPTH => Self::List(Box::default()),
+            Some(b'{') if depth < MOST_DEPTH => Self::Object(Shapes::default()),
+            Some(b'-' | b'0'..=b'9') => match json.parse::<i64>() {
+                Ok(whole) => Self::Integer { fits_a_float: whole.unsigned_abs() <= LARGEST_EXACT },
+                Err(_) if fits_a_float(json) => Self::Float,
+                Err(_) => Self::Text,
             },
-            (_, b'-' | b'0'..=b'9') => *self = self.with_number(json),
+            Some(_) => Self::Text,
+        }
+    }
+
+    /// Becomes the narrowest shape that holds both.
+    fn merge(&mut self, other: Self) {
+        match (&mut *self, other) {
+            (_, Self::Null)
+            | (Self::Boolean, Self::Boolean)
+            | (Self::Float, Self::Float | Self::Integer { fits_a_float: true }) => {}
+            (Self::Null, other) => *self = other,
+            (Self::Integer { fits_a_float }, Self::Integer { fits_a_float: also }) => {
+                *fits_a_float &= also;
+            }
+            (Self::Integer { fits_a_float: true }, Self::Float) => *self = Self::Float,
+            (Self::List(shape), Self::List(other)) => shape.merge(*other),
+            (Self::Object(shapes), Self::Object(others)) => {
+                shapes.merge(others);
+                self.limit_fields();
+            }
             _ => *self = Self::Text,
         }
     }
 
-    fn with_number(&self, number: &str) -> Self {
-        let whole = number.parse::<i64>().ok();
-        let fits = whole
-            .map_or_else(|| fits_a_float(number), |whole| whole.unsigned_abs() <= LARGEST_EXACT);
-        match (self, whole) {
-            (Self::Null, Some(_)) => Self::Integer { fits_a_float: fits },
-            (Self::Integer { fits_a_float }, Some(_)) => {
-                Self::Integer { fits_a_float: *fits_a_float && fits }
-            }
-            (Self::Null | Self::Float | Self::Integer { fits_a_float: true }, _) if fits => {
-                Self::Float
-            }
-            _ => Self::Text,
+    fn limit_fields(&mut self) {
+        if matches!(self, Self::Object(shapes) if shapes.0.len() >= MOST_NESTED_FIELDS) {
+            *self = Self::Text;
         }
     }
 }
