@@ -156,6 +156,11 @@ impl Feed {
         self.pool.notify(Notice::Happened(Input::RecordsAdded { lane: self.lane, records }));
         Ok(())
     }
+
+    /// Ends once the [`Results`] have been dropped.
+    pub async fn abandoned(&mut self) {
+        let _ = self.released_bytes.wait_for(|_| false).await;
+    }
 }
 
 impl Drop for Feed {

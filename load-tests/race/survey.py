@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times each way of running, on awkward inputs, beside a peer: survey.py PATH_TO_CHUNKRELAY [CASE...]
 
-Run it with a Python that has peers/requirements.txt. Each case runs on 1 MB and on 100 MB, in turn with
-its peer, and the outputs must agree. Growth is the time per byte at 100 MB over that at 10 MB.
+Run it with a Python that has peers/requirements.txt, and with the `library` example built. Each case runs
+on 1 MB and on 100 MB, in turn with its peer, and the outputs must agree. Growth is the time per byte at
+100 MB over that at 10 MB.
 """
 
 import contextlib
@@ -61,13 +62,48 @@ def converting(kind: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
 
 
 @contextlib.contextmanager
+def packing(kind: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
+    """The script's results go through a pipe to a packer that uses every core."""
+    packer = {"gz": "pigz -4", "zst": "zstd -T0"}[kind]
+    with race.Pool([{}] * 3) as pool:
+        yield (
+            f"{run}.{kind} --server {' '.join(pool.urls)}",
+            f"{script(source, '/dev/stdout', pool)} | {packer} >theirs",
+            f"{packer} -d <ours.{kind} | cmp - {source} && {packer} -d <theirs | cmp - {source}",
+        )
+
+
+def example(run: str) -> Path:
+    return Path(run.split()[0]).parent / "examples/library"
+
+
+@contextlib.contextmanager
+def library(call: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
+    with race.Pool([{}] * 3) as pool:
+        yield f"{example(run)} {call} {source} ours {' '.join(pool.urls)}", script(source, "theirs", pool), SAME
+
+
+@contextlib.contextmanager
+def hub(run: str, source: Path, _: Path) -> Iterator[Contest]:
+    """One push over HTTP, until the child has it all. The peer only stores it."""
+    with hubs.serving(run.split()[0], "[[child]]\nname = 'a'\nkind = 'file'\npath = 'ours'") as served:
+        post = f"curl -fsS -X POST {served.url}/v1/jobs --upload-file - <{source}"
+        is_done = f"curl -fsS {served.url}/v1/jobs/$job | grep -q finished"
+        yield (
+            f"job=$({post} | cut -d '\"' -f 4); until {is_done}; do sleep 0.01; done",
+            f"{sys.executable} {race.HERE}/peers/sqlite_script.py {source} theirs",
+            f"cmp {served.folder}/ours {source}",
+        )
+
+
+@contextlib.contextmanager
 def jq(run: str, source: Path, _: Path) -> Iterator[Contest]:
     yield f"{run} --jq '{FILTER}'", f"parallel -qk --pipepart --block -1 -a {source} jq -c '{FILTER}' >theirs", SAME
 
 
 @contextlib.contextmanager
-def cat(run: str, source: Path, _: Path) -> Iterator[Contest]:
-    yield f"{run} --exec cat", f"parallel -k --pipe --block 10M cat <{source} >theirs", SAME
+def cat(flags: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
+    yield f"{run} --exec cat {flags}", f"parallel -k --pipe --block 10M cat <{source} >theirs", SAME
 
 
 def wait_for(port: int) -> None:
@@ -79,9 +115,12 @@ def wait_for(port: int) -> None:
 
 
 @contextlib.contextmanager
-def worker(run: str, _: Path, folder: Path) -> Iterator[Contest]:
-    """The same run calls `chunkrelay worker`, and then gunicorn with a process for each core."""
-    ours = [run.split()[0], "worker", "--listen", "127.0.0.1:19301", "--jq", FILTER]
+def worker(kind: str, run: str, _: Path, folder: Path) -> Iterator[Contest]:
+    """The same run calls one of our workers, and then gunicorn with a process for each core."""
+    ours = {
+        "jq": [run.split()[0], "worker", "--listen", "127.0.0.1:19301", "--jq", FILTER],
+        "closure": [str(example(run)), "serve", "127.0.0.1:19301"],
+    }[kind]
     theirs = [
         sys.executable,
         "-m",
@@ -113,7 +152,7 @@ def survey(name: str, stage: Stage, shape: str, product: str) -> None:
     (middle,) = contest(product, stage, shapes.dataset(shape, 10), has_peer=False)
     large, peer = contest(product, stage, shapes.dataset(shape, 100))
     print(
-        f"{name:20} 1 MB: {small_peer.seconds / small.seconds:4.1f}x   100 MB: {large.seconds:5.2f} s, peer"
+        f"{name:25} 1 MB: {small_peer.seconds / small.seconds:4.1f}x   100 MB: {large.seconds:5.2f} s, peer"
         f" {peer.seconds:5.2f} s, {peer.seconds / large.seconds:4.1f}x, {large.megabytes:3.0f} MB,"
         f" growth {large.seconds / middle.seconds / 10:.2f}",
         flush=True,
@@ -155,10 +194,17 @@ def hub_start(product: str) -> None:
 STAGES: dict[str, tuple[Stage, list[str]]] = {
     "servers": (servers, list(shapes.TAILS)),
     "jq": (jq, ["tiny", "1-mb", "non-latin"]),
-    "cat": (cat, ["tiny", "1-mb", "non-latin"]),
-    "worker": (worker, ["tiny", "non-latin"]),
+    "cat": (partial(cat, ""), ["tiny", "1-mb", "non-latin"]),
+    "persistent-cat": (partial(cat, "--persistent"), ["tiny", "non-latin"]),
+    "worker": (partial(worker, "jq"), ["tiny", "non-latin"]),
     "to-parquet": (partial(converting, "parquet"), ["tiny", "non-latin"]),
     "to-csv": (partial(converting, "csv"), ["tiny", "non-latin"]),
+    "to-gzip": (partial(packing, "gz"), ["non-latin"]),
+    "to-zstd": (partial(packing, "zst"), ["non-latin"]),
+    "library-iter": (partial(library, "iter"), ["tiny", "1-mb", "non-latin"]),
+    "library-stream": (partial(library, "stream"), ["tiny", "1-mb", "non-latin"]),
+    "library-worker": (partial(worker, "closure"), ["tiny", "non-latin"]),
+    "hub-http": (hub, ["tiny", "1-mb", "non-latin"]),
 }
 CASES: dict[str, Callable[[str], None]] = {
     f"{name}/{shape}": partial(survey, f"{name}/{shape}", stage, shape)

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use jaq_all::json::{Map, Num};
 
 use super::Json;
-use crate::records::Fields;
+use crate::records::{Fields, push_string};
 
 /// Parsing recurses, and a stack overflow would end the process.
 const MOST_DEPTH: usize = 256;
@@ -80,10 +80,10 @@ pub fn write(out: &mut Vec<u8>, value: &Json) -> Result<(), String> {
         Json::Bool(false) => out.extend_from_slice(b"false"),
         Json::Num(number) => write_number(out, number).map_err(|error| error.to_string())?,
         Json::TStr(text) | Json::BStr(text) => {
-            let text = str::from_utf8(text).map_err(
+            let text = simdutf8::basic::from_utf8(text).map_err(
                 |_| "it holds text that is not UTF-8; name the encoding with --encoding",
             )?;
-            serde_json::to_writer(out, text).map_err(|error| error.to_string())?;
+            push_string(out, text);
         }
         Json::Arr(items) => {
             out.push(b'[');

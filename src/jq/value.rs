@@ -25,7 +25,7 @@ fn lift(result: ValR<Json>) -> ValR<Value> {
 
 impl Value {
     pub fn text(&self) -> Result<&str, Error<Self>> {
-        let text = self.0.as_utf8_bytes().and_then(|bytes| str::from_utf8(bytes).ok());
+        let text = self.0.as_utf8_bytes().and_then(|bytes| simdutf8::basic::from_utf8(bytes).ok());
         text.ok_or_else(|| Error::typ(self.clone(), "string"))
     }
 

@@ -67,8 +67,20 @@ pub fn text_of(value: &RawValue) -> Cow<'_, str> {
 
 /// Appends `text` as a JSON string.
 pub fn push_string(json: &mut Vec<u8>, text: &str) {
-    // Writing a string to memory cannot fail.
-    let _ = serde_json::to_writer(json, text);
+    let needs_escape = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if any_byte(text, needs_escape) {
+        // Writing a string to memory cannot fail.
+        let _ = serde_json::to_writer(json, text);
+    } else {
+        json.push(b'"');
+        json.extend_from_slice(text.as_bytes());
+        json.push(b'"');
+    }
+}
+
+/// It never stops early, so that the compiler can test many bytes at a time.
+pub(super) fn any_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
+    text.bytes().fold(false, |found, byte| found | test(byte))
 }
 
 impl<'a> Visitor<'a> for &mut Fields<'a> {

@@ -1,21 +1,16 @@
 //! The sending side of the library: records in, results out, over a pool of HTTP servers.
 
 mod builder;
+mod iter;
 mod output;
 mod stream;
 
-use std::thread;
-
 use bytes::Bytes;
-use chunkrelay_actors::{LaneOptions, Pool, PoolError, Status};
-use futures_executor::block_on_stream;
+use chunkrelay_actors::{Feed, LaneOptions, Pool, PoolError, Results, Status};
 use futures_util::{Stream, StreamExt};
 
 pub use builder::RelayBuilder;
 pub use output::{Output, Rejected};
-
-/// Records that an iterator may be ahead of the pool.
-const READ_AHEAD_RECORDS: usize = 256;
 
 /// What can go wrong with a [`Relay`].
 #[derive(Debug, thiserror::Error)]
@@ -123,8 +118,8 @@ impl Relay {
         S: Stream,
         S::Item: AsRef<[u8]>,
     {
-        let name = format!("chunkrelay-{:016x}", fastrand::u64(..));
-        stream::through(self.pool.open(LaneOptions { name, ..LaneOptions::default() }), records)
+        let (feed, results) = self.open_lane();
+        stream::through(stream::feed_from(records, feed), results)
     }
 
     /// [`Relay::stream`] for plain threads. `records` is read on a thread of its own, so results
@@ -135,27 +130,10 @@ impl Relay {
     pub fn iter<I>(&self, records: I) -> impl Iterator<Item = Result<Bytes, Error>> + use<I>
     where
         I: IntoIterator + Send + 'static,
-        I::Item: AsRef<[u8]> + Send,
+        I::Item: AsRef<[u8]>,
     {
-        let (sender, mut receiver) = tokio::sync::mpsc::channel(READ_AHEAD_RECORDS);
-        let mut reader = Some(thread::spawn(move || {
-            records.into_iter().all(|record| sender.blocking_send(record).is_ok())
-        }));
-        let received = futures_util::stream::poll_fn(move |task| receiver.poll_recv(task));
-        let mut results = block_on_stream(Box::pin(self.stream(received)));
-        let mut has_stopped = false;
-        std::iter::from_fn(move || {
-            let result = results.next();
-            has_stopped |= matches!(result, Some(Err(Error::Stopped(_) | Error::LineBreak { .. })));
-            // A panic in the input must not look like its end.
-            if result.is_none()
-                && !has_stopped
-                && let Some(Err(panic)) = reader.take().map(thread::JoinHandle::join)
-            {
-                std::panic::resume_unwind(panic);
-            }
-            result
-        })
+        let (feed, results) = self.open_lane();
+        iter::results_for(records, feed, results)
     }
 
     /// What each server has done so far, and its state.
@@ -166,5 +144,10 @@ impl Relay {
     /// Stops at once, for every clone. Unfinished streams end with [`Error::Stopped`].
     pub fn shut_down(&self) {
         self.pool.shut_down();
+    }
+
+    fn open_lane(&self) -> (Feed, Results) {
+        let name = format!("chunkrelay-{:016x}", fastrand::u64(..));
+        self.pool.open(LaneOptions { name, ..LaneOptions::default() })
     }
 }

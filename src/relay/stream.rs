@@ -1,86 +1,104 @@
 //! Joins a stream of single records to a lane, which takes and gives them in bulk.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 
-use bytes::Bytes;
-use chunkrelay_actors::{Feed, Part, Records, Reply, Results};
-use futures_util::future::{Either, select};
+use bytes::{Buf, Bytes};
+use chunkrelay_actors::{Feed, Part, Records, Results};
+use futures_util::future::{Either, maybe_done, select};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 
 use super::{Error, Rejected};
 use crate::records::{LineBreak, push_line};
 
-const BLOCK_BYTES: usize = 256 << 10;
+pub(super) const BLOCK_BYTES: usize = 256 << 10;
 
-pub(super) fn through<S>(
-    (feed, results): (Feed, Results),
-    records: S,
-) -> impl Stream<Item = Result<Bytes, Error>>
-where
-    S: Stream,
-    S::Item: AsRef<[u8]>,
-{
-    let feeding = Box::pin(futures_util::future::maybe_done(feed_from(records, feed)));
+/// A lane's results, one by one. Asking for them also drives `feeding`, whose error comes last.
+pub(super) fn through(
+    feeding: impl Future<Output = Result<(), Error>>,
+    results: Results,
+) -> impl Stream<Item = Result<Bytes, Error>> {
+    let feeding = Box::pin(maybe_done(feeding));
     let batches = stream::unfold(Some((feeding, results)), |state| async {
         let (mut feeding, mut results) = state?;
         let next = match select(feeding.as_mut(), pin!(results.next())).await {
             Either::Left(((), next)) => next.await,
             Either::Right((next, _)) => next,
         };
-        match next {
-            Ok(Some(parts)) => Some((results_of(parts), Some((feeding, results)))),
-            Ok(None) => feeding.as_mut().take_output()?.err().map(|error| (vec![Err(error)], None)),
-            Err(error) => Some((vec![Err(error.into())], None)),
-        }
+        let error = match next {
+            Ok(Some(parts)) => {
+                return Some((
+                    Batch(parts.into_iter().map(lines_of).collect()),
+                    Some((feeding, results)),
+                ));
+            }
+            Ok(None) => feeding.as_mut().take_output()?.err()?,
+            Err(error) => error.into(),
+        };
+        Some((Batch([Err(error)].into()), None))
     });
     batches.flat_map(stream::iter).fuse()
 }
 
 /// Sends whatever is ready as one block, so a fast input moves in bulk and a slow one at once.
-async fn feed_from<S>(records: S, mut feed: Feed) -> Result<(), Error>
+pub(super) async fn feed_from<S>(records: S, mut feed: Feed) -> Result<(), Error>
 where
     S: Stream,
     S::Item: AsRef<[u8]>,
 {
     let mut records = pin!(records.zip(stream::iter(0..)).fuse());
-    while let Some(first) = records.next().await {
+    while let Some((first, index)) = records.next().await {
         let mut block = Vec::new();
-        let mut added = add_line(&mut block, first);
+        let mut added = add_line(&mut block, first.as_ref(), index);
+        drop(first);
         while added.is_ok()
             && block.len() < BLOCK_BYTES
-            && let Some(Some(next)) = records.next().now_or_never()
+            && let Some(Some((next, index))) = records.next().now_or_never()
         {
-            added = add_line(&mut block, next);
+            added = add_line(&mut block, next.as_ref(), index);
         }
-        block.shrink_to_fit();
-        feed.send(Records::from_lines(block)).await?;
+        send_block(&mut feed, block).await?;
         added?;
     }
     Ok(())
 }
 
-fn add_line(block: &mut Vec<u8>, (record, index): (impl AsRef<[u8]>, u64)) -> Result<(), Error> {
-    push_line(block, record.as_ref()).map_err(|LineBreak| Error::LineBreak { index })
+pub(super) fn add_line(block: &mut Vec<u8>, record: &[u8], index: u64) -> Result<(), Error> {
+    push_line(block, record).map_err(|LineBreak| Error::LineBreak { index })
 }
 
-fn results_of(parts: Vec<Part>) -> Vec<Result<Bytes, Error>> {
-    let mut results = Vec::new();
-    for Part { first, records, result } in parts {
-        match result {
-            Ok(Reply { text, .. }) => {
-                let mut start = 0;
-                for end in memchr::memchr_iter(b'\n', &text) {
-                    results.push(Ok(text.slice(start..end)));
-                    start = end + 1;
-                }
+pub(super) async fn send_block(feed: &mut Feed, mut block: Vec<u8>) -> Result<(), Error> {
+    // Spare room would escape the pool's bound on memory.
+    block.shrink_to_fit();
+    Ok(feed.send(Records::from_lines(block)).await?)
+}
+
+fn lines_of(Part { first, records, result }: Part) -> Result<Bytes, Error> {
+    result.map(|reply| reply.text).map_err(|rejection| {
+        Error::Rejected(Rejected {
+            index: first,
+            record: records.iter().flatten().copied().collect(),
+            server: rejection.server,
+            error: rejection.failure.message,
+        })
+    })
+}
+
+/// Replies and errors. It cuts each reply into lines only as they are asked for.
+struct Batch(VecDeque<Result<Bytes, Error>>);
+
+impl Iterator for Batch {
+    type Item = Result<Bytes, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while let Ok(lines) = self.0.front_mut()? {
+            if let Some(end) = memchr::memchr(b'\n', lines) {
+                let line = lines.split_to(end);
+                lines.advance(1);
+                return Some(Ok(line));
             }
-            Err(rejection) => results.push(Err(Error::Rejected(Rejected {
-                index: first,
-                record: records.iter().flatten().copied().collect(),
-                server: rejection.server,
-                error: rejection.failure.message,
-            }))),
+            self.0.pop_front();
         }
+        self.0.pop_front()
     }
-    results
 }

@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::rows::{Batch, Rows};
 use super::{Converted, check_width, column_of, place_in_columns};
-use crate::records::text_of;
+use crate::records::fields::{any_byte, text_of};
 
 /// Signed text with nothing in it to run: a number, or a phone number.
 #[expect(clippy::expect_used, reason = "the pattern is a constant")]
@@ -121,14 +121,11 @@ impl Piece {
 }
 
 fn needs_quotes(cell: &str, may_split_elsewhere: bool) -> bool {
-    let bytes = cell.as_bytes();
     let is_special = |byte: u8| {
         matches!(byte, b'"' | b'\n' | b'\r' | b'\t')
             | (may_split_elsewhere & matches!(byte, b',' | b';' | b'|'))
     };
-    // With no early exit, the compiler checks many bytes at a time.
-    cell.starts_with([' ', '\u{feff}'])
-        || bytes.iter().fold(false, |found, &byte| found | is_special(byte))
+    cell.starts_with([' ', '\u{feff}']) || any_byte(cell, is_special)
 }
 
 fn is_formula(cell: &str) -> bool {
