@@ -7,7 +7,7 @@ use actix_web::HttpResponse;
 use chunkrelay_actors::Histogram;
 use indexmap::IndexMap;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
@@ -39,8 +39,9 @@ impl Metrics {
     }
 
     pub fn into_response(self) -> HttpResponse {
-        let (mut registry, mut body) = (Registry::with_prefix("chunkrelay"), String::new());
+        let mut registry = Registry::with_prefix("chunkrelay");
         registry.register_collector(Box::new(self));
+        let mut body = String::new();
         // Writing to memory cannot fail.
         let _ = text::encode(&mut body, &registry);
         HttpResponse::Ok()
@@ -71,7 +72,7 @@ impl Collector for Metrics {
 }
 
 impl Value {
-    fn encode(&self, sample: &mut prometheus_client::encoding::MetricEncoder<'_>) -> fmt::Result {
+    fn encode(&self, sample: &mut MetricEncoder<'_>) -> fmt::Result {
         match self {
             Self::Counter(count) => sample.encode_counter::<NoLabelSet, _, u64>(count, None),
             Self::Gauge(level) => sample.encode_gauge(level),

@@ -16,14 +16,13 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 pub fn certificates_in(path: &Path) -> Result<Certificates, String> {
-    let found =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    match found {
-        Ok(found) if found.is_empty() => {
-            Err(format!("{} holds no certificate in PEM form", path.display()))
-        }
-        found => found.map_err(|error| format!("cannot read {}: {error}", path.display())),
+    let unreadable = |error| format!("cannot read {}: {error}", path.display());
+    let each = CertificateDer::pem_file_iter(path).map_err(unreadable)?;
+    let found: Certificates = each.collect::<Result<_, _>>().map_err(unreadable)?;
+    if found.is_empty() {
+        return Err(format!("{} holds no certificate in PEM form", path.display()));
     }
+    Ok(found)
 }
 
 /// Trusts the system's authorities and `own_roots`, or with `None` nobody at all.

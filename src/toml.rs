@@ -22,6 +22,7 @@ pub fn read(path: &Path) -> Result<Table, String> {
 pub fn parse(text: &str, name: &str) -> Result<Table, String> {
     config::File::from_str(text, FileFormat::Toml).collect().map_err(|error| {
         let error = error.to_string();
+        // The lines with a margin quote the file.
         let lines: Vec<_> = error.lines().filter(|line| !line.contains(" |")).collect();
         format!("{name} is not valid: {}", lines.join(": "))
     })
@@ -42,32 +43,30 @@ pub fn typed<T: DeserializeOwned>(table: Table, name: &str) -> Result<T, String>
             ConfigError::At { error, key, .. } => (key, error.to_string()),
             error => (None, error.to_string()),
         };
-        let why =
-            match why.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once("expected ")) {
-                Some((found, "a sequence")) if found.starts_with(": map") => {
-                    "it must be written in double brackets".into()
-                }
-                Some((_, "a sequence")) => "it must be a list, in square brackets".into(),
-                Some((_, expected)) => format!("it must be {expected}"),
-                None => why.replace("unknown field", "unknown key"),
-            };
-        // Lists are counted from 1, as a person would.
-        let place = |key: String| match key
-            .split_once('[')
-            .and_then(|(list, rest)| Some((list, rest.split_once(']')?)))
-        {
-            Some((list, (index, rest))) => {
-                let within = Some(rest.trim_start_matches('.'))
-                    .filter(|rest| !rest.is_empty())
-                    .map(|rest| format!("`{rest}` of "));
-                format!(
-                    "{}`{list}` number {} in ",
-                    within.unwrap_or_default(),
-                    index.parse().map_or(0, |index: usize| index + 1)
-                )
-            }
-            None => format!("`{key}` in "),
-        };
-        format!("{}{name} is not valid: {why}", key.map(place).unwrap_or_default())
+        let place = key.map(|key| format!("{} in ", key_in_words(&key))).unwrap_or_default();
+        format!("{place}{name} is not valid: {}", in_terms_of_toml(&why))
     })
+}
+
+/// Rewords an error of serde, and leaves out the value that it found.
+fn in_terms_of_toml(why: &str) -> String {
+    match why.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once("expected ")) {
+        Some((found, "a sequence")) if found.starts_with(": map") => {
+            "it must be written in double brackets".into()
+        }
+        Some((_, "a sequence")) => "it must be a list, in square brackets".into(),
+        Some((_, expected)) => format!("it must be {expected}"),
+        None => why.replace("unknown field", "unknown key"),
+    }
+}
+
+/// Words a key such as `child[0].name`. Lists are counted from 1, as a person would.
+fn key_in_words(key: &str) -> String {
+    let Some((list, rest)) = key.split_once('[') else { return format!("`{key}`") };
+    let Some((index, rest)) = rest.split_once(']') else { return format!("`{key}`") };
+    let number = index.parse().map_or(0, |index: usize| index + 1);
+    match rest.trim_start_matches('.') {
+        "" => format!("`{list}` number {number}"),
+        inner => format!("`{inner}` of `{list}` number {number}"),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// `90s`, `10m` or `1h30m`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -20,10 +20,8 @@ pub fn size(text: &str) -> Result<u64, String> {
 
 /// Between two moments in RFC 3339.
 pub fn time_between(earlier: &str, later: &str) -> Option<Duration> {
-    humantime::parse_rfc3339(later)
-        .ok()?
-        .duration_since(humantime::parse_rfc3339(earlier).ok()?)
-        .ok()
+    let earlier = humantime::parse_rfc3339(earlier).ok()?;
+    humantime::parse_rfc3339(later).ok()?.duration_since(earlier).ok()
 }
 
 /// A time in a settings file.
@@ -53,7 +51,7 @@ impl TryFrom<String> for Size {
 }
 
 /// A moment as it is stored: microseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {

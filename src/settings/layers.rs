@@ -12,9 +12,21 @@ use crate::hub::TABLES;
 use crate::toml::{self, Table};
 use crate::variables::PREFIX;
 
-/// Ways to say who does the work, and what is read. Choosing one hides its rivals in lower layers.
-const RIVALS: [&[&[&str]]; 2] =
-    [&[&["servers"], &["jq"], &["exec", "persistent", "ok_exit"]], &[&["inputs"], &["replay"]]];
+/// One way to say something: a flag, and the flags that only go with it.
+struct Way {
+    flag: &'static str,
+    options: &'static [&'static str],
+}
+
+/// Who does the work, and what is read. Choosing one way hides its rivals in lower layers.
+const RIVALS: [&[Way]; 2] = [
+    &[
+        Way { flag: "servers", options: &[] },
+        Way { flag: "jq", options: &[] },
+        Way { flag: "exec", options: &["persistent", "ok_exit"] },
+    ],
+    &[Way { flag: "inputs", options: &[] }, Way { flag: "replay", options: &[] }],
+];
 
 const HUB_FLAGS: [&str; 6] = ["listen", "token", "no_auth", "tls_cert", "tls_key", "ca_cert"];
 
@@ -31,14 +43,10 @@ type Layer = BTreeMap<String, Setting>;
 pub fn with_defaults(program: Command, given: &ArgMatches) -> Result<Command, String> {
     let Some((name, flags)) = given.subcommand() else { return Ok(program) };
     let environment = from_environment(&program)?;
-    let in_environment = environment.get("config").and_then(|setting| setting.values.first());
-    let file = flags
-        .try_get_one::<PathBuf>("config")
-        .ok()
-        .flatten()
-        .cloned()
-        .or_else(|| in_environment.map(PathBuf::from));
-    let mut settings = file.map_or(Ok(Layer::new()), |path| from_file(&program, name, &path))?;
+    let mut settings = match settings_file(flags, &environment) {
+        Some(path) => from_file(&program, name, &path)?,
+        None => Layer::new(),
+    };
     hide_rivals(&mut settings, |id| environment.contains_key(id));
     settings.extend(environment);
     let is_given = |id: &str| {
@@ -54,40 +62,56 @@ pub fn with_defaults(program: Command, given: &ArgMatches) -> Result<Command, St
     }))
 }
 
+fn settings_file(flags: &ArgMatches, environment: &Layer) -> Option<PathBuf> {
+    if let Ok(Some(path)) = flags.try_get_one::<PathBuf>("config") {
+        return Some(path.clone());
+    }
+    environment.get("config")?.values.first().map(PathBuf::from)
+}
+
 fn hide_rivals(lower: &mut Layer, is_set_above: impl Fn(&str) -> bool) {
-    for ways in RIVALS.iter().filter(|ways| ways.iter().any(|ids| is_set_above(ids[0]))) {
-        for ids in *ways {
+    for ways in RIVALS.into_iter().filter(|ways| ways.iter().any(|way| is_set_above(way.flag))) {
+        for way in ways {
             // A command that is replaced takes its own options with it.
-            if !is_set_above(ids[0]) || lower.contains_key(ids[0]) {
-                lower.retain(|id, _| !ids.contains(&id.as_str()));
+            if !is_set_above(way.flag) || lower.contains_key(way.flag) {
+                lower.retain(|id, _| id != way.flag && !way.options.contains(&id.as_str()));
             }
         }
     }
 }
 
 fn from_file(program: &Command, command: &str, path: &Path) -> Result<Layer, String> {
-    let name = path.display();
-    let (tables, table): (Table, Table) = toml::read(path)?
+    let (tables, top_level): (Table, Table) = toml::read(path)?
         .into_iter()
         .partition(|(key, value)| TABLES.contains(&key.as_str()) && toml::is_table(value));
-    let setting = |(key, value): (String, Value)| {
-        let place = format!("`{key}` in {name}");
-        if toml::is_table(&value) {
-            return Err(format!(
-                "[{key}] in {name} is not one of a hub's tables, which are {}",
-                TABLES.join(", ")
-            ));
-        }
-        let flag = find_flag(program, &key, &place)?;
-        let values =
-            words(value).ok_or_else(|| format!("{place} must be a value or a list of them"))?;
-        checked(flag, Setting { place, values })
-    };
     let mut layer = Layer::new();
-    table.into_iter().try_for_each(|entry| add(&mut layer, setting(entry)?))?;
-    let shared = flags_in_tables(program, command, tables);
-    layer.extend(shared.into_iter().map(setting).collect::<Result<Layer, _>>()?);
+    for (key, value) in top_level {
+        let (id, setting) = setting_in_file(program, path, &key, value)?;
+        add(&mut layer, id, setting)?;
+    }
+    for (key, value) in flags_in_tables(program, command, tables) {
+        let (id, setting) = setting_in_file(program, path, &key, value)?;
+        layer.insert(id, setting);
+    }
     Ok(layer)
+}
+
+fn setting_in_file(
+    program: &Command,
+    path: &Path,
+    key: &str,
+    value: Value,
+) -> Result<(String, Setting), String> {
+    let name = path.display();
+    if toml::is_table(&value) {
+        let tables = TABLES.join(", ");
+        return Err(format!("[{key}] in {name} is not one of a hub's tables, which are {tables}"));
+    }
+    let place = format!("`{key}` in {name}");
+    let flag = find_flag(program, key, &place)?;
+    let values =
+        words(value).ok_or_else(|| format!("{place} must be a value or a list of them"))?;
+    checked(flag, Setting { place, values })
 }
 
 /// Some keys of `[hub]` are flags of the commands that run a hub or talk to it, and those of
@@ -104,22 +128,37 @@ fn flags_in_tables(program: &Command, command: &str, mut tables: Table) -> Table
     keys.retain(|key, _| HUB_FLAGS.contains(&key.as_str()));
     if has_flag("hub") {
         let scheme = if keys.contains_key("tls_cert") { "https" } else { "http" };
-        let address = keys.remove("listen").map(|address| format!("{scheme}://{address}"));
-        let address = address.map(|address| address.replace("0.0.0.0", "127.0.0.1"));
-        keys.extend(address.map(|address| ("hub".into(), address.into())));
+        if let Some(listen) = keys.remove("listen") {
+            keys.insert(
+                "hub".into(),
+                format!("{scheme}://{}", reachable(&listen.to_string())).into(),
+            );
+        }
     } else if !has_flag("data_dir") {
         keys = keys_of("tracking");
-        let backend = keys.remove("backend");
-        keys.extend(backend.map(|backend| ("track".into(), backend)));
+        if let Some(backend) = keys.remove("backend") {
+            keys.insert("track".into(), backend);
+        }
     }
     keys
 }
 
-fn add(layer: &mut Layer, (id, setting): (String, Setting)) -> Result<(), String> {
-    let place = setting.place.clone();
-    layer.insert(id, setting).map_or(Ok(()), |other| {
-        Err(format!("{place} and {} are the same setting; keep one", other.place))
-    })
+/// Where a client on the same machine finds a server that listens at `address`.
+fn reachable(address: &str) -> String {
+    address
+        .strip_prefix("0.0.0.0:")
+        .map_or_else(|| address.into(), |port| format!("127.0.0.1:{port}"))
+}
+
+fn add(layer: &mut Layer, id: String, setting: Setting) -> Result<(), String> {
+    if let Some(other) = layer.get(&id) {
+        return Err(format!(
+            "{} and {} are the same setting; keep one",
+            setting.place, other.place
+        ));
+    }
+    layer.insert(id, setting);
+    Ok(())
 }
 
 fn words(value: Value) -> Option<Vec<String>> {
@@ -132,29 +171,23 @@ fn words(value: Value) -> Option<Vec<String>> {
 fn from_environment(program: &Command) -> Result<Layer, String> {
     let variables =
         Environment::with_prefix(PREFIX.trim_end_matches('_')).ignore_empty(true).collect();
-    let (mut layer, mut numbered) = (Layer::new(), BTreeMap::new());
+    let mut layer = Layer::new();
+    let mut numbered = BTreeMap::<u64, Vec<String>>::new();
     for (key, value) in variables.map_err(|error| error.to_string())? {
-        let (place, text) = (format!("{PREFIX}{}", key.to_uppercase()), value.to_string());
-        let number = key
-            .strip_prefix("server")
-            .and_then(|rest| rest.trim_start_matches('_').parse::<u64>().ok());
         if is_from_kubernetes(&key) {
             continue;
         }
-        let flag = find_flag(program, if number.is_some() { "servers" } else { &key }, &place)?;
-        let values = match flag.get_action() {
-            _ if flag.get_id() == "servers" && number.is_none() => text
-                .split([',', ' ', '\n'])
-                .filter(|url| !url.is_empty())
-                .map(String::from)
-                .collect(),
-            ArgAction::Append => text.lines().map(String::from).collect(),
-            _ => vec![text],
-        };
-        let (id, setting) = checked(flag, Setting { place, values })?;
-        match number {
-            Some(number) => numbered.entry(number).or_insert_with(Vec::new).extend(setting.values),
-            None => add(&mut layer, (id, setting))?,
+        let place = format!("{PREFIX}{}", key.to_uppercase());
+        let text = value.to_string();
+        if let Some(number) = server_number(&key) {
+            let flag = find_flag(program, "servers", &place)?;
+            let values = text.lines().map(String::from).collect();
+            let (_, setting) = checked(flag, Setting { place, values })?;
+            numbered.entry(number).or_default().extend(setting.values);
+        } else {
+            let flag = find_flag(program, &key, &place)?;
+            let (id, setting) = checked(flag, Setting { place, values: values_in(text, flag) })?;
+            add(&mut layer, id, setting)?;
         }
     }
     if !numbered.is_empty() {
@@ -162,9 +195,24 @@ fn from_environment(program: &Command) -> Result<Layer, String> {
             place: format!("{PREFIX}SERVER_1"),
             values: numbered.into_values().flatten().collect(),
         };
-        add(&mut layer, ("servers".into(), setting))?;
+        add(&mut layer, "servers".into(), setting)?;
     }
     Ok(layer)
+}
+
+fn server_number(key: &str) -> Option<u64> {
+    key.strip_prefix("server")?.trim_start_matches('_').parse().ok()
+}
+
+/// A variable for a flag that can be repeated has a line for each value. URLs may share a line.
+fn values_in(text: String, flag: &Arg) -> Vec<String> {
+    if flag.get_id() == "servers" {
+        text.split([',', ' ', '\n']).filter(|url| !url.is_empty()).map(String::from).collect()
+    } else if matches!(flag.get_action(), ArgAction::Append) {
+        text.lines().map(String::from).collect()
+    } else {
+        vec![text]
+    }
 }
 
 /// A Service whose name starts with ours puts variables such as `CHUNKRELAY_PORT` in every pod.
@@ -185,7 +233,7 @@ fn find_flag<'a>(program: &'a Command, key: &str, place: &str) -> Result<&'a Arg
         let closeness = |flag: &Arg| strsim::jaro(key, flag.get_id().as_str());
         let closest = flags()
             .filter(|flag| closeness(flag) > 0.75)
-            .max_by(|a, b| closeness(a).total_cmp(&closeness(b)));
+            .max_by(|one, other| closeness(one).total_cmp(&closeness(other)));
         match closest {
             Some(flag) => format!("{place} is not a setting; did you mean `{}`?", flag.get_id()),
             None => format!("{place} is not a setting; they are named as the flags in --help are"),
@@ -206,12 +254,23 @@ fn checked(flag: &Arg, mut setting: Setting) -> Result<(String, Setting), String
             continue;
         }
         let alone = Command::new("").arg(flag.clone().long("value").short(None).index(None));
-        alone.try_get_matches_from(["", &format!("--value={value}")]).map_err(|error| {
-            let error = error.to_string();
-            let why = error.split("\n\n").next().unwrap_or_default();
-            let why = why.split_once(">'").or(why.split_once("...'")).map_or(why, |(_, why)| why);
-            format!("{place} is not valid: {}", why.trim_matches([':', ' ', '\n', '[', ']']))
-        })?;
+        if let Err(error) = alone.try_get_matches_from(["", &format!("--value={value}")]) {
+            return Err(format!("{place} is not valid: {}", reason_in(&error.to_string())));
+        }
     }
     Ok((flag.get_id().to_string(), setting))
+}
+
+/// What an error of clap says after `invalid value 'x' for '--value <NAME>'`, and before its usage.
+fn reason_in(error: &str) -> &str {
+    let paragraph = error.split("\n\n").next().unwrap_or_default();
+    let after_the_flag = paragraph.split_once(">'").or(paragraph.split_once("...'"));
+    let reason = after_the_flag.map_or(paragraph, |(_, reason)| reason);
+    reason.trim_matches([':', ' ', '\n', '[', ']'])
+}
+
+#[test]
+fn only_the_address_of_every_interface_becomes_loopback() {
+    assert_eq!(reachable("0.0.0.0:7400"), "127.0.0.1:7400");
+    assert_eq!(reachable("10.0.0.0:7400"), "10.0.0.0:7400");
 }

@@ -4,6 +4,7 @@
 //! default, so all three are parsed, checked and documented by the same code.
 
 mod api;
+mod custom;
 mod door;
 mod files;
 mod layers;

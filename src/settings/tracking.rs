@@ -60,11 +60,10 @@ impl TrackingSettings {
             spool_limit: self.spool_limit.map_or(usual.spool_limit, Size),
             when_full: self.when_full.unwrap_or(usual.when_full),
         };
-        let start = |shipper| {
-            Tracker::start(shipper, self.reference.clone(), self.batch.clone())
-                .map(Arc::new)
-                .map_err(|error| error.to_string())
+        let Some(shipper) = Shipper::start(&settings, source, usual_spool)? else {
+            return Ok(None);
         };
-        Shipper::start(&settings, source, usual_spool)?.map(start).transpose()
+        let tracker = Tracker::start(shipper, self.reference.clone(), self.batch.clone());
+        Ok(Some(Arc::new(tracker.map_err(|error| error.to_string())?)))
     }
 }

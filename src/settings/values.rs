@@ -1,6 +1,7 @@
 //! How the values of settings are spelled.
 
 use std::ffi::OsStr;
+use std::marker::PhantomData;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
@@ -11,7 +12,8 @@ use clap::error::ErrorKind;
 pub use crate::units::duration;
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
+    let time = duration(text)?;
+    if time.is_zero() { Err("it must be above 0".into()) } else { Ok(time) }
 }
 
 pub fn memory(text: &str) -> Result<usize, String> {
@@ -34,16 +36,21 @@ pub fn request_interval(text: &str) -> Result<Duration, String> {
     interval.ok_or_else(|| "write requests per second as a number above 0, as in 10 or 0.5".into())
 }
 
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
 /// A parser for a value that may hold a password, which its errors therefore do not repeat.
 pub fn secret<T>() -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = String> + Clone + Send + Sync + 'static,
 {
-    Unquoted(std::marker::PhantomData)
+    Unquoted(PhantomData)
 }
 
 #[derive(Clone)]
-struct Unquoted<T>(std::marker::PhantomData<T>);
+struct Unquoted<T>(PhantomData<T>);
 
 impl<T: FromStr<Err = String> + Clone + Send + Sync + 'static> TypedValueParser for Unquoted<T> {
     type Value = T;
