@@ -18,7 +18,8 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-PROGRAM, FOLDER = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
+PROGRAM = Path(sys.argv[1]).resolve()
+FOLDER = Path(sys.argv[2])
 ATTACK = "<script>window.attacked = 1</script><img src=x onerror='window.attacked = 1'>"
 TOKEN = "a-token-for-this-test"
 SLOW_ECHO = """
@@ -54,7 +55,9 @@ def check_metrics(url):
 
 @contextlib.contextmanager
 def opened(browser, url, scheme):
-    page, errors, requests = browser.new_page(viewport={"width": 1200, "height": 800}, color_scheme=scheme), [], []
+    page = browser.new_page(viewport={"width": 1200, "height": 800}, color_scheme=scheme)
+    errors = []
+    requests = []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
     page.on("request", lambda request: requests.append(request.url))
@@ -68,7 +71,7 @@ def opened(browser, url, scheme):
 def a_run_loses_a_worker(browser):
     titles = (ATTACK if number == 250 else f"product {number}" for number in range(500_000))
     (FOLDER / "products.jsonl").write_text(
-        "".join(json.dumps({"id": n, "title": t}) + "\n" for n, t in enumerate(titles))
+        "".join(json.dumps({"id": number, "title": title}) + "\n" for number, title in enumerate(titles))
     )
     workers = [start("worker", "--listen", "127.0.0.1:0", "--slots", "2", "--exec", SLOW_ECHO) for _ in range(3)]
     flags = "-o scored.jsonl --dashboard 127.0.0.1:0 --track sqlite:events.db --chunk-records 400 --concurrency 2"

@@ -13,7 +13,8 @@ use crate::serving::next_frame;
 
 /// How long the rest of a refused body is read and dropped, so that its sender gets to the answer.
 const DISCARD_TIME: Duration = Duration::from_secs(30);
-/// Up to this much is read before any thread is taken, so a slow client with little to say costs none.
+/// Up to this much is read before any thread is taken, so a slow client with little to say costs
+/// none.
 const SMALL_BYTES: usize = 256 << 10;
 const FRAMES_AHEAD: usize = 8;
 
@@ -27,26 +28,32 @@ pub(super) struct Reader {
 
 impl Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(rest) = self.rest.as_mut().filter(|_| self.current.is_empty()) {
+        if self.current.is_empty()
+            && let Some(rest) = &mut self.rest
+        {
             self.current = rest
                 .blocking_recv()
                 .unwrap_or_else(|| Err(io::Error::other("its sender has left")))?;
-            self.rest.take_if(|_| self.current.is_empty());
+            if self.current.is_empty() {
+                self.rest = None;
+            }
         }
         (&mut self.current).reader().read(buffer)
     }
 }
 
-/// Gives `work` a reader of the body, and feeds that until `work` has ended. A large or packed body first waits
-/// for one of `streams`.
+/// Gives `work` a reader of the body, and feeds that until `work` has ended. A large or packed body
+/// first waits for one of `streams`.
 pub(super) async fn read_with<T>(
     mut body: Payload,
     streams: &Semaphore,
     work: impl AsyncFnOnce(Reader) -> T,
 ) -> T {
-    let (mut start, mut frame) = (Vec::new(), next_frame(&mut body).await);
-    while let Some(bytes) =
-        frame.as_ref().ok().filter(|bytes| !bytes.is_empty() && start.len() < SMALL_BYTES)
+    let mut start = Vec::new();
+    let mut frame = next_frame(&mut body).await;
+    while let Ok(bytes) = &frame
+        && !bytes.is_empty()
+        && start.len() < SMALL_BYTES
     {
         start.extend_from_slice(bytes);
         frame = next_frame(&mut body).await;
@@ -74,9 +81,6 @@ pub(super) async fn read_with<T>(
 }
 
 async fn discard(body: Payload) {
-    let _ = tokio::time::timeout(
-        DISCARD_TIME,
-        body.take_while(|frame| std::future::ready(frame.is_ok())).count(),
-    )
-    .await;
+    let to_the_end = body.take_while(|frame| std::future::ready(frame.is_ok())).count();
+    let _ = tokio::time::timeout(DISCARD_TIME, to_the_end).await;
 }

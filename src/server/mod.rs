@@ -2,10 +2,13 @@
 //! to calls, and errors to statuses.
 
 mod body;
+mod measure;
 mod monitor;
+mod page;
 mod problem;
 mod routes;
 mod snapshot;
+mod subject;
 
 use std::io;
 use std::net::SocketAddr;
@@ -19,7 +22,7 @@ use tokio::sync::Semaphore;
 
 use self::monitor::Monitor;
 pub(crate) use self::problem::Problem;
-pub(crate) use self::snapshot::Subject;
+pub(crate) use self::subject::Subject;
 use crate::hub::{Hub, HubError};
 use crate::serving::{DRAIN_TIME, Door, Guard, Listening, OpenDoor, Site};
 
@@ -64,14 +67,14 @@ impl HubServer {
     }
 
     pub(crate) fn start(door: OpenDoor, hub: Hub) -> io::Result<Self> {
-        let (requests, streams) =
-            (Semaphore::new(MOST_REQUESTS as usize), Semaphore::new(MOST_STREAMS));
-        let guard = door.guard.clone();
-        Listening::start(
-            door,
-            Arc::new(Api { hub, guard, requests, streams, is_stopping: false.into() }),
-        )
-        .map(Self)
+        let api = Api {
+            hub,
+            guard: door.guard.clone(),
+            requests: Semaphore::new(MOST_REQUESTS as usize),
+            streams: Semaphore::new(MOST_STREAMS),
+            is_stopping: false.into(),
+        };
+        Listening::start(door, Arc::new(api)).map(Self)
     }
 }
 
@@ -131,7 +134,8 @@ impl Api {
         &self,
         work: impl FnOnce(&Hub) -> Result<T, HubError> + Send + 'static,
     ) -> Result<T, Problem> {
-        let (_turn, hub) = (self.requests.acquire().await, self.hub.clone());
+        let _turn = self.requests.acquire().await;
+        let hub = self.hub.clone();
         let crashed = |_| Err(HubError::Storage("the request crashed".into()));
         Ok(web::block(move || work(&hub)).await.unwrap_or_else(crashed)?)
     }
@@ -139,8 +143,9 @@ impl Api {
 
 impl Site for Api {
     fn add_routes(self: Arc<Self>, routes: &mut web::ServiceConfig) {
-        Arc::new(Monitor { guard: self.guard.clone(), subject: Subject::Hub(self.hub.clone()) })
-            .add_to(routes);
+        let monitor =
+            Monitor { guard: self.guard.clone(), subject: Subject::Hub(self.hub.clone()) };
+        Arc::new(monitor).add_routes(routes);
         routes::add(routes.app_data(web::Data::from(self)));
     }
 

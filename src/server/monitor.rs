@@ -2,34 +2,34 @@
 
 use std::sync::Arc;
 
-use actix_web::http::{StatusCode, header};
+use actix_web::http::StatusCode;
 use actix_web::web::{self, Data, Json, Query};
 use actix_web::{HttpRequest, HttpResponse};
+use futures_util::future::LocalBoxFuture;
 use serde::Deserialize;
 
 use super::Problem;
-use super::snapshot::Subject;
-use crate::machine::random_hex;
-use crate::serving::Guard;
+use super::subject::Subject;
+use crate::serving::{Guard, Site};
 use crate::tracking::{Filter, Trace};
-
-const PAGE: &str = include_str!("dashboard/page.html");
-const STYLE: &str = include_str!("dashboard/style.css");
-const SCRIPT: &str = include_str!("dashboard/script.js");
 
 pub(super) struct Monitor {
     pub guard: Guard,
     pub subject: Subject,
 }
 
-impl Monitor {
-    pub fn add_to(self: Arc<Self>, routes: &mut web::ServiceConfig) {
+impl Site for Monitor {
+    fn add_routes(self: Arc<Self>, routes: &mut web::ServiceConfig) {
         routes
             .app_data(Data::from(self))
             .route("/", web::get().to(page))
             .route("/metrics", web::get().to(metrics))
             .route("/v1/dashboard", web::get().to(snapshot))
             .route("/v1/trace", web::get().to(trace));
+    }
+
+    fn drain(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {})
     }
 }
 
@@ -40,9 +40,7 @@ async fn look<T: Send + 'static>(
     work: impl FnOnce(&Subject) -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
     monitor.guard.check(request)?;
-    web::block(move || work(&monitor.subject))
-        .await
-        .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+    web::block(move || work(&monitor.subject)).await.map_err(Problem::internal)?
 }
 
 /// It holds no data, so it goes with a 401 too, and then asks for the token.
@@ -52,22 +50,7 @@ async fn page(monitor: Data<Monitor>, request: HttpRequest) -> Result<HttpRespon
         Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => refusal.status,
         Err(refusal) => return Err(refusal.into()),
     };
-    let nonce =
-        random_hex(16).map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    let policy = format!(
-        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; img-src data:; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    );
-    let page = PAGE
-        .replace("<!-- style -->", &format!("<style nonce=\"{nonce}\">\n{STYLE}</style>"))
-        .replace(
-            "<!-- script -->",
-            &format!("<script type=\"module\" nonce=\"{nonce}\">\n{SCRIPT}</script>"),
-        );
-    Ok(HttpResponse::build(status)
-        .content_type("text/html; charset=utf-8")
-        .insert_header((header::CONTENT_SECURITY_POLICY, policy))
-        .body(page))
+    super::page::response(status).map_err(Problem::internal)
 }
 
 async fn metrics(monitor: Data<Monitor>, request: HttpRequest) -> Result<HttpResponse, Problem> {
@@ -91,30 +74,17 @@ async fn trace(
     request: HttpRequest,
     Query(Wanted { reference }): Query<Wanted>,
 ) -> Result<Json<Trace>, Problem> {
-    let trace = move |subject: &Subject| {
-        let untracked =
-            "nothing is tracked; start a run with --track, or give a hub a [tracking] table";
-        let backend = subject
-            .shipper()
-            .ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, untracked))?
-            .backend();
-        let trace = backend.trace(&Filter { reference: Some(reference), ..Filter::default() });
-        trace.map_err(|error| {
-            Problem::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("cannot use the events in {backend}: {error}"),
-            )
-        })
-    };
-    look(monitor, &request, trace).await.map(Json)
+    look(monitor, &request, |subject| trace_of(subject, reference)).await.map(Json)
 }
 
-impl crate::serving::Site for Monitor {
-    fn add_routes(self: Arc<Self>, routes: &mut web::ServiceConfig) {
-        self.add_to(routes);
-    }
-
-    fn drain(&self) -> futures_util::future::LocalBoxFuture<'_, ()> {
-        Box::pin(async {})
-    }
+fn trace_of(subject: &Subject, reference: String) -> Result<Trace, Problem> {
+    let Some(shipper) = subject.shipper() else {
+        let why = "nothing is tracked; start a run with --track, or give a hub a [tracking] table";
+        return Err(Problem::new(StatusCode::NOT_FOUND, why));
+    };
+    let backend = shipper.backend();
+    backend.trace(&Filter { reference: Some(reference), ..Filter::default() }).map_err(|error| {
+        let why = format!("cannot use the events in {backend}: {error}");
+        Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)
+    })
 }

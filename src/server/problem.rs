@@ -23,6 +23,10 @@ impl Problem {
     pub(super) fn new(status: StatusCode, error: impl ToString) -> Self {
         Self { status, error: error.to_string(), line: None }
     }
+
+    pub(super) fn internal(error: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
 }
 
 impl From<Refusal> for Problem {
@@ -34,10 +38,7 @@ impl From<Refusal> for Problem {
 impl From<HubError> for Problem {
     fn from(error: HubError) -> Self {
         let status = match error {
-            HubError::Malformed { line, .. } => {
-                return Self { line: Some(line), ..Self::new(StatusCode::BAD_REQUEST, error) };
-            }
-            HubError::Invalid(_) => StatusCode::BAD_REQUEST,
+            HubError::Malformed { .. } | HubError::Invalid(_) => StatusCode::BAD_REQUEST,
             HubError::NotFound(_) => StatusCode::NOT_FOUND,
             HubError::KeyReused { .. } => StatusCode::CONFLICT,
             HubError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
@@ -46,7 +47,11 @@ impl From<HubError> for Problem {
             }
             HubError::Damaged(_) | HubError::Settings(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, error)
+        let line = match error {
+            HubError::Malformed { line, .. } => Some(line),
+            _ => None,
+        };
+        Self { line, ..Self::new(status, error) }
     }
 }
 
@@ -57,13 +62,11 @@ impl ResponseError for Problem {
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status);
-        match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => response.insert_header((header::RETRY_AFTER, "1")),
-            StatusCode::UNAUTHORIZED => {
-                response.insert_header((header::WWW_AUTHENTICATE, "Bearer"))
-            }
-            _ => &mut response,
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            response.insert_header((header::RETRY_AFTER, "1"));
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
         }
-        .json(self)
+        response.json(self)
     }
 }

@@ -19,7 +19,10 @@ type Answer<T> = Result<Json<T>, Problem>;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "chunkrelay hub", description = "Takes in documents as durable jobs, and distributes them to its children."),
+    info(
+        title = "chunkrelay hub",
+        description = "Takes in documents as durable jobs, and distributes them to its children."
+    ),
     paths(push, jobs, job, rejects, cancel, retry, sync, overview, inspect, rebuild, ping),
     security((), ("token" = []))
 )]
@@ -111,14 +114,20 @@ impl Labels {
 /// be in gzip or zstd. It is on disk before it is answered.
 #[utoipa::path(
     post, path = "/v1/jobs",
-    params(Labels, ("Idempotency-Key" = Option<String>, Header, description = "A repeat with the same body gives the same job.")),
+    params(
+        Labels,
+        ("Idempotency-Key" = Option<String>, Header,
+            description = "A repeat with the same body gives the same job."),
+    ),
     request_body(content = String, content_type = "application/x-ndjson"),
     responses(
-        (status = 202, description = "Stored.", body = Job, headers(("Location" = String, description = "Where to poll the job."))),
+        (status = 202, description = "Stored.", body = Job,
+            headers(("Location" = String, description = "Where to poll the job."))),
         (status = 400, description = "A line is no document. Nothing was stored.", body = Problem),
         (status = 409, description = "The key came before, with another body.", body = Problem),
         (status = 413, description = "It is larger than the whole queue.", body = Problem),
-        (status = 503, description = "The queue or the disk is full, or the hub is stopping.", body = Problem),
+        (status = 503, description = "The queue or the disk is full, or the hub is stopping.",
+            body = Problem),
     )
 )]
 async fn push(
@@ -135,7 +144,10 @@ async fn push(
 /// Sync
 ///
 /// Makes a job that ends when all earlier work has settled, in child hubs too.
-#[utoipa::path(post, path = "/v1/sync", params(Labels), responses((status = 202, description = "Its job.", body = Job)))]
+#[utoipa::path(
+    post, path = "/v1/sync", params(Labels),
+    responses((status = 202, description = "Its job.", body = Job))
+)]
 async fn sync(
     api: Data<Api>,
     request: HttpRequest,
@@ -146,7 +158,10 @@ async fn sync(
 }
 
 /// List jobs
-#[utoipa::path(get, path = "/v1/jobs", params(JobFilter), responses((status = 200, description = "A page, newest first.", body = JobPage)))]
+#[utoipa::path(
+    get, path = "/v1/jobs", params(JobFilter),
+    responses((status = 200, description = "A page, newest first.", body = JobPage))
+)]
 async fn jobs(api: Data<Api>, Query(filter): Query<JobFilter>) -> Answer<JobPage> {
     api.call(move |hub| hub.jobs(&filter)).await.map(Json)
 }
@@ -166,22 +181,20 @@ struct View {
 /// Get a job's status
 #[utoipa::path(
     get, path = "/v1/jobs/{id}", params(("id" = String, Path), View),
-    responses((status = 200, description = "The job.", body = Job), (status = 404, description = "No such job.", body = Problem))
+    responses(
+        (status = 200, description = "The job.", body = Job),
+        (status = 404, description = "No such job.", body = Problem),
+    )
 )]
 async fn job(
     api: Data<Api>,
     id: Path<String>,
     Query(View { children, child, poll }): Query<View>,
 ) -> Answer<Job> {
-    let only = child
-        .iter()
-        .flat_map(|names| names.split(','))
-        .filter(|name| !name.is_empty())
-        .map(String::from)
-        .collect();
-    api.call(move |hub| hub.job(&id, &JobView { children: children.unwrap_or(false), only, poll }))
-        .await
-        .map(Json)
+    let names = child.unwrap_or_default();
+    let only = names.split(',').filter(|name| !name.is_empty()).map(String::from).collect();
+    let view = JobView { children: children.unwrap_or(false), only, poll };
+    api.call(move |hub| hub.job(&id, &view)).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -194,7 +207,10 @@ struct After {
 /// List a job's rejects
 #[utoipa::path(
     get, path = "/v1/jobs/{id}/rejects", params(("id" = String, Path), After),
-    responses((status = 200, description = "A page of them.", body = RejectPage), (status = 404, description = "No such job.", body = Problem))
+    responses(
+        (status = 200, description = "A page of them.", body = RejectPage),
+        (status = 404, description = "No such job.", body = Problem),
+    )
 )]
 async fn rejects(
     api: Data<Api>,
@@ -209,7 +225,10 @@ async fn rejects(
 /// Drops what is unsent, and stops polling what was sent. Children are not told.
 #[utoipa::path(
     post, path = "/v1/jobs/{id}/cancel", params(("id" = String, Path)),
-    responses((status = 200, description = "The job, with its children.", body = Job), (status = 404, description = "No such job.", body = Problem))
+    responses(
+        (status = 200, description = "The job, with its children.", body = Job),
+        (status = 404, description = "No such job.", body = Problem),
+    )
 )]
 async fn cancel(api: Data<Api>, id: Path<String>) -> Answer<Job> {
     api.call(move |hub| hub.cancel(&id)).await.map(Json)
@@ -220,14 +239,20 @@ async fn cancel(api: Data<Api>, id: Path<String>) -> Answer<Job> {
 /// Sends its rejects again, except those whose reference has had a later operation.
 #[utoipa::path(
     post, path = "/v1/jobs/{id}/retry", params(("id" = String, Path)),
-    responses((status = 200, description = "What was set going.", body = Retried), (status = 404, description = "No such job.", body = Problem))
+    responses(
+        (status = 200, description = "What was set going.", body = Retried),
+        (status = 404, description = "No such job.", body = Problem),
+    )
 )]
 async fn retry(api: Data<Api>, id: Path<String>) -> Answer<Retried> {
     api.call(move |hub| hub.retry(&id)).await.map(Json)
 }
 
 /// Get the hub's state
-#[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "Its children and its queue.", body = Overview)))]
+#[utoipa::path(
+    get, path = "/v1/status",
+    responses((status = 200, description = "Its children and its queue.", body = Overview))
+)]
 async fn overview(api: Data<Api>) -> Answer<Overview> {
     api.call(|hub| hub.overview()).await.map(Json)
 }
@@ -242,7 +267,10 @@ struct Wanted {
 /// Inspect a consolidated document
 #[utoipa::path(
     get, path = "/v1/inspect", params(Wanted),
-    responses((status = 200, description = "The document.", body = Inspection), (status = 404, description = "It is not stored.", body = Problem))
+    responses(
+        (status = 200, description = "The document.", body = Inspection),
+        (status = 404, description = "It is not stored.", body = Problem),
+    )
 )]
 async fn inspect(api: Data<Api>, Query(Wanted { reference }): Query<Wanted>) -> Answer<Inspection> {
     api.call(move |hub| hub.inspect(&reference)).await.map(Json)
@@ -262,7 +290,10 @@ struct Rebuild {
 /// Aggregate stored documents again
 #[utoipa::path(
     post, path = "/v1/rebuild", params(Rebuild),
-    responses((status = 202, description = "Its job.", body = Job), (status = 404, description = "No such type.", body = Problem))
+    responses(
+        (status = 202, description = "Its job.", body = Job),
+        (status = 404, description = "No such type.", body = Problem),
+    )
 )]
 async fn rebuild(
     api: Data<Api>,
@@ -274,7 +305,10 @@ async fn rebuild(
 /// Ping
 #[utoipa::path(
     get, path = "/ping",
-    responses((status = 200, description = "The hub can work."), (status = 503, description = "It cannot.", body = Problem))
+    responses(
+        (status = 200, description = "The hub can work."),
+        (status = 503, description = "It cannot.", body = Problem),
+    )
 )]
 async fn ping(api: Data<Api>) -> Answer<serde_json::Value> {
     api.hub.ping()?;

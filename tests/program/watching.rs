@@ -21,7 +21,8 @@ fn sample(url: &str, start: &str) -> f64 {
 
 #[test]
 fn a_run_and_its_worker_give_metrics_that_agree() {
-    let (folder, url) = (Folder::new(), dead_url());
+    let folder = Folder::new();
+    let url = dead_url();
     let worker = WorkerProcess::start(&folder, "--jq .");
     let line = format!(
         "run --dashboard {} --server {} {}",
@@ -72,8 +73,8 @@ fn a_hub_gives_metrics_for_each_child_and_guards_them_like_the_rest() {
 #[test]
 #[ignore = "needs chromium, and Playwright in the folder SERVICES"]
 fn the_dashboard_works_in_a_browser() {
-    let (folder, script) =
-        (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dashboard.py"));
+    let folder = Folder::new();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dashboard.py");
     let mut command = Command::new(installed("python/bin/python"));
     Running::start(command.args([script, PROGRAM]).arg(folder.path("")).stdout(Stdio::piped()))
         .wait()
