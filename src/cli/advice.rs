@@ -14,17 +14,18 @@ pub(super) fn cause_of(error: &Error) -> String {
 pub(super) fn advice(error: &Error, counts: Counts, can_resume: bool) -> Vec<String> {
     let mut lines = Vec::new();
     if let Error::Pool { cause, at } = error {
-        lines.extend(match cause {
-            PoolError::Outage { .. } => Some("--wait sets how long to wait".to_owned()),
-            PoolError::NothingSucceeds { .. } => Some(
+        match cause {
+            PoolError::Outage { .. } => lines.push("--wait sets how long to wait".into()),
+            PoolError::NothingSucceeds { .. } => lines.push(
                 "if the records really are at fault, --max-rejects N rejects up to N of them"
-                    .to_owned(),
+                    .into(),
             ),
-            _ => None,
-        });
+            _ => {}
+        }
         // Servers that worked until now may have been brought down by one record.
-        if let (PoolError::Outage { .. } | PoolError::Misconfigured { .. }, Some(at), 1..) =
-            (cause, at, counts.done)
+        if matches!(cause, PoolError::Outage { .. } | PoolError::Misconfigured { .. })
+            && counts.done > 0
+            && let Some(at) = at
         {
             lines.push(format!(
                 "the first unfinished record is line {} of {}; if it or one soon after is the cause, \

@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 
-use super::{Cli, Exit, table};
+use super::{Abort, Cli, Exit, stdout};
 
 /// Print a script that completes this program's commands and flags in a shell
 #[derive(clap::Args)]
@@ -15,9 +15,9 @@ pub(super) struct Arguments {
     shell: clap_complete::Shell,
 }
 
-pub(super) fn main(arguments: &Arguments) -> Exit {
+pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut Cli::command(), "chunkrelay", &mut script);
-    table::show(&String::from_utf8_lossy(&script));
-    Exit::Done
+    stdout::print(&String::from_utf8_lossy(&script))?;
+    Ok(Exit::Done)
 }

@@ -51,10 +51,12 @@ impl Settings {
     }
 
     pub fn start_as(&self, format: Format) {
-        let level = match (self.verbose, self.quiet) {
-            (true, _) => Level::DEBUG,
-            (false, true) => Level::ERROR,
-            (false, false) => Level::INFO,
+        let level = if self.verbose {
+            Level::DEBUG
+        } else if self.quiet {
+            Level::ERROR
+        } else {
+            Level::INFO
         };
         let lines =
             fmt::layer().with_writer(|| Stderr).with_target(false).log_internal_errors(false);

@@ -10,7 +10,9 @@ mod progress;
 mod report;
 mod run;
 mod signals;
+mod stdout;
 mod table;
+mod words;
 mod worker;
 
 use std::ffi::OsString;
@@ -66,10 +68,17 @@ enum Exit {
     Rejects = 3,
 }
 
-/// Why a command ended before its work began.
+/// Why a command failed.
 struct Abort {
     exit: Exit,
     message: String,
+}
+
+impl Abort {
+    /// For a failure that is no mistake of the user's. A message alone converts to bad usage.
+    fn stopped(message: String) -> Self {
+        Self { exit: Exit::Stopped, message }
+    }
 }
 
 impl From<String> for Abort {
@@ -86,29 +95,35 @@ impl From<&str> for Abort {
 
 impl From<std::io::Error> for Abort {
     fn from(error: std::io::Error) -> Self {
-        Self { exit: Exit::Stopped, message: error.to_string() }
+        Self::stopped(error.to_string())
     }
 }
 
 /// Runs the program with this process's arguments and environment.
 pub fn main() -> ExitCode {
     crate::machine::allow_all_open_files();
-    let exit = parse().and_then(|cli| match cli {
-        Cli::Run(arguments) => run::main(&arguments),
-        Cli::Worker(arguments) => worker::main(&arguments),
-        Cli::Ping(arguments) => ping::main(&arguments),
-        Cli::Hub(command) => command.main(),
-        Cli::Trace(command) => command.main(),
-        Cli::Events(command) => command.main(),
-        Cli::Completions(arguments) => Ok(completions::main(&arguments)),
-    });
-    ExitCode::from(exit.unwrap_or_else(|abort| {
+    let exit = parse().and_then(Cli::main).unwrap_or_else(|abort| {
         logging::fatal(&abort.message);
         abort.exit
-    }) as u8)
+    });
+    ExitCode::from(exit as u8)
 }
 
-/// Twice: once to find the settings file, and once with the defaults that it gives.
+impl Cli {
+    fn main(self) -> Result<Exit, Abort> {
+        match self {
+            Self::Run(arguments) => run::main(&arguments),
+            Self::Worker(arguments) => worker::main(&arguments),
+            Self::Ping(arguments) => ping::main(&arguments),
+            Self::Hub(command) => command.main(),
+            Self::Trace(command) => command.main(),
+            Self::Events(command) => command.main(),
+            Self::Completions(arguments) => completions::main(&arguments),
+        }
+    }
+}
+
+/// Parses twice: once to find the settings file, and once with the defaults that it gives.
 fn parse() -> Result<Cli, Abort> {
     let words = with_a_flag_for_each_server(std::env::args_os());
     let given = Cli::command().get_matches_from(&words);
@@ -121,13 +136,16 @@ fn parse() -> Result<Cli, Abort> {
 fn with_a_flag_for_each_server(given: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let mut words: Vec<OsString> = Vec::new();
     for word in given {
-        let url = word.to_str().map(|word| word.trim_start_matches("dns+"));
-        let is_url =
-            url.is_some_and(|url| url.starts_with("http://") || url.starts_with("https://"));
-        if is_url && words.iter().nth_back(1).is_some_and(|flag| flag == "--server") {
+        let follows_a_server = words.iter().nth_back(1).is_some_and(|flag| flag == "--server");
+        if follows_a_server && word.to_str().is_some_and(is_url) {
             words.push("--server".into());
         }
         words.push(word);
     }
     words
+}
+
+fn is_url(word: &str) -> bool {
+    let url = word.trim_start_matches("dns+");
+    url.starts_with("http://") || url.starts_with("https://")
 }

@@ -1,5 +1,6 @@
 //! `chunkrelay ping`.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use chunkrelay_actors::{Endpoint, FailureKind, PING_TIMEOUT};
@@ -7,6 +8,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use serde::Serialize;
 
+use super::stdout::Output;
+use super::table::Table;
 use super::{Abort, Exit, General};
 use crate::protocol::Fleet;
 use crate::settings::{ApiSettings, ServerSettings};
@@ -21,9 +24,8 @@ pub(super) struct Arguments {
     #[arg(long)]
     first: bool,
 
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
 
     #[command(flatten)]
     servers: ServerSettings,
@@ -55,36 +57,36 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     arguments.api.apply(&mut protocol, Default::default())?;
     let endpoints = Fleet::new(protocol, &arguments.servers.servers)?.endpoints;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut answers = Vec::new();
-    runtime.block_on(async {
-        let mut pings: FuturesOrdered<_> = endpoints
-            .iter()
-            .zip(1..)
-            .map(|(endpoint, number)| ping(number, endpoint.as_ref()))
-            .collect();
+    let answers = runtime.block_on(arguments.ping_in_order(&endpoints));
+    // A name look-up that hangs must not hold up the answer.
+    runtime.shutdown_background();
+    let first = answers.iter().find(|answer| answer.error.is_none());
+    if !arguments.first {
+        arguments.output.print(&serde_json::json!({ "servers": answers }), || table(&answers))?;
+    } else if let Some(first) = first {
+        arguments.output.print(first, || format!("{}\n", first.url))?;
+    } else {
+        return Err(Abort::stopped(format!("no server answers\n{}", table(&answers).trim_end())));
+    }
+    Ok(if first.is_some() { Exit::Done } else { Exit::Stopped })
+}
+
+impl Arguments {
+    /// Pings all at once. With `--first`, the answers end at the first good one.
+    async fn ping_in_order(&self, endpoints: &[Arc<dyn Endpoint>]) -> Vec<Answer> {
+        let numbered = (1..).zip(endpoints);
+        let mut pings: FuturesOrdered<_> =
+            numbered.map(|(number, endpoint)| ping(number, endpoint.as_ref())).collect();
+        let mut answers = Vec::new();
         while let Some(answer) = pings.next().await {
-            let is_enough = arguments.first && answer.error.is_none();
+            let is_enough = self.first && answer.error.is_none();
             answers.push(answer);
             if is_enough {
                 break;
             }
         }
-    });
-    // A name look-up that hangs must not hold up the answer.
-    runtime.shutdown_background();
-    let first = answers.iter().find(|answer| answer.error.is_none());
-    let text = match (arguments.first, first, arguments.json) {
-        (true, None, _) => {
-            let message = format!("no server answers\n{}", table(&answers).trim_end());
-            return Err(Abort { exit: Exit::Stopped, message });
-        }
-        (true, Some(first), false) => format!("{}\n", first.url),
-        (true, Some(first), true) => format!("{}\n", serde_json::json!(first)),
-        (false, _, true) => format!("{}\n", serde_json::json!({ "servers": answers })),
-        (false, _, false) => table(&answers),
-    };
-    super::table::show(&text);
-    Ok(if first.is_some() { Exit::Done } else { Exit::Stopped })
+        answers
+    }
 }
 
 async fn ping(number: usize, endpoint: &dyn Endpoint) -> Answer {
@@ -103,10 +105,10 @@ async fn ping(number: usize, endpoint: &dyn Endpoint) -> Answer {
 }
 
 fn table(answers: &[Answer]) -> String {
-    let width = answers.iter().map(|answer| answer.url.len()).max().unwrap_or(0);
-    let row = |Answer { number, url, state, seconds, error }: &Answer| {
+    let mut table = Table::new([">", "", "", ""]);
+    for Answer { number, url, state, seconds, error } in answers {
         let detail = error.clone().unwrap_or_else(|| format!("{:.1} ms", seconds * 1e3));
-        format!("{number:>3}  {url:width$}  {state:4}  {detail}\n")
-    };
-    answers.iter().map(row).collect()
+        table.add([number.to_string(), url.clone(), state.to_string(), detail]);
+    }
+    table.to_string()
 }

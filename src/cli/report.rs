@@ -1,14 +1,13 @@
 //! What a run did: the JSON of `--report`, and the summary for people.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use chunkrelay_actors::{ServerStatus, Status};
-use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::table::counted;
+use super::table::Table;
+use super::words::{count, counted};
 use crate::batch::Counts;
 use crate::protocol::Usage;
 
@@ -100,54 +99,49 @@ impl Report {
             self.status,
             self.seconds,
             counted(self.records_read, "record"),
-            HumanCount(self.records_written),
-            HumanCount(self.records_rejected),
+            count(self.records_written),
+            count(self.records_rejected),
             counted(self.chunks, "chunk"),
             counted(self.failovers, "failover"),
         );
-        let width = self.servers.iter().map(|server| server.url.len()).max().unwrap_or(0);
-        let mut row = |number: &str,
-                       url: &str,
-                       state: &str,
-                       [chunks, sent, got, failovers, seconds]: [&str; 5]| {
-            let _ = writeln!(
-                text,
-                "{number:>2} {url:width$} {state:8} {chunks:>7} {sent:>10} {got:>10} {failovers:>9} {seconds:>7}"
-            );
-        };
-        row("", "server", "state", ["chunks", "in", "out", "failovers", "seconds"]);
-        for server in &self.servers {
-            let counts = [server.chunks, server.records_in, server.records_out, server.failovers];
-            let [chunks, sent, got, failovers] = counts.map(|count| HumanCount(count).to_string());
-            let seconds = format!("{:.2}", server.seconds);
-            row(
-                &server.number.to_string(),
-                &server.url,
-                server.state,
-                [&chunks, &sent, &got, &failovers, &seconds],
-            );
-        }
-        if let Some(Usage { prompt_tokens, completion_tokens, answers_cut_off }) = self.usage {
-            let [prompt, completion] = [prompt_tokens, completion_tokens].map(HumanCount);
-            let _ = writeln!(text, "tokens: {prompt} prompt, {completion} completion");
-            if answers_cut_off > 0 {
-                let _ = writeln!(
-                    text,
-                    "{} stopped at the token limit",
-                    counted(answers_cut_off, "answer")
-                );
+        text += &self.servers_table().to_string();
+        if let Some(usage) = self.usage {
+            let prompt = count(usage.prompt_tokens);
+            let completion = count(usage.completion_tokens);
+            text += &format!("tokens: {prompt} prompt, {completion} completion\n");
+            if usage.answers_cut_off > 0 {
+                let answers = counted(usage.answers_cut_off, "answer");
+                text += &format!("{answers} stopped at the token limit\n");
             }
         }
         if self.formulas_escaped > 0 {
             let cells = counted(self.formulas_escaped, "cell");
-            let _ = writeln!(
-                text,
-                "{cells} that a spreadsheet would run got an apostrophe; --csv-verbatim turns that off"
+            text += &format!(
+                "{cells} that a spreadsheet would run got an apostrophe; --csv-verbatim turns \
+                 that off\n"
             );
         }
         if let Some(file) = &self.rejects_file {
-            let _ = writeln!(text, "the rejects are in {file}; --replay runs them again");
+            text += &format!("the rejects are in {file}; --replay runs them again\n");
         }
         text
+    }
+
+    fn servers_table(&self) -> Table {
+        let headings = [">", "server", "state", ">chunks", ">in", ">out", ">failovers", ">seconds"];
+        let mut table = Table::new(headings).narrow();
+        for server in &self.servers {
+            table.add([
+                server.number.to_string(),
+                server.url.clone(),
+                server.state.into(),
+                count(server.chunks),
+                count(server.records_in),
+                count(server.records_out),
+                count(server.failovers),
+                format!("{:.2}", server.seconds),
+            ]);
+        }
+        table
     }
 }

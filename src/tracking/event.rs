@@ -1,6 +1,7 @@
 //! Events: as a stage reports them, many at once, and as a back end gives them back.
 
 use std::borrow::Cow;
+use std::hash::{BuildHasher, Hash};
 use std::net::SocketAddr;
 
 use chunkrelay_actors::{Departure, Records};
@@ -128,6 +129,16 @@ impl Event {
     pub(super) fn child_if_any(&self) -> Option<&str> {
         self.detail.as_deref()?.split(',').next()
     }
+
+    /// How many events it stands for, if it is a `discarded`.
+    pub(super) fn events_discarded(&self) -> Option<u64> {
+        self.detail.as_ref().filter(|_| self.event == Kind::Discarded)?.parse().ok()
+    }
+}
+
+/// Documents are held as hashes, so that millions fit in memory.
+pub(super) fn key_of(document: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(document)
 }
 
 /// `component_address_port`. The machine's name stands in for an address that says nothing, and the

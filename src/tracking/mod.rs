@@ -11,6 +11,7 @@
 mod backend;
 mod census;
 mod event;
+mod missing;
 mod segment;
 mod settings;
 mod shipper;
@@ -24,5 +25,5 @@ pub use event::{Entry, Event, Kind, References, source_name};
 pub use settings::{Settings, WhenFull};
 pub use shipper::Shipper;
 pub use spool::DraftKind;
-pub use trace::{Outcome, Step, Trace};
+pub use trace::{Outcome, Standing, Step, Trace};
 pub use tracker::Tracker;

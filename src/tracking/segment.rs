@@ -1,9 +1,11 @@
 //! The format of a spool's files: a line of JSON that heads the segment, and then for each entry a
 //! line of JSON and a line for each of its references.
 
+use std::hash::Hasher;
 use std::io;
 
 use chunkrelay_actors::Records;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::event::Entry;
@@ -16,6 +18,9 @@ pub struct Segment {
     pub id: String,
     pub source: String,
     pub entries: Vec<Entry>,
+    /// Whether any of its file could not be read. A torn last entry is no damage: it is what a crash
+    /// leaves.
+    pub is_damaged: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,8 +40,8 @@ struct EntryHead {
 
 fn hash_of(references: &Records) -> u64 {
     let mut hasher = twox_hash::XxHash3_64::new();
-    references.segments().for_each(|segment| std::hash::Hasher::write(&mut hasher, &segment));
-    std::hash::Hasher::finish(&hasher)
+    references.segments().for_each(|segment| hasher.write(&segment));
+    hasher.finish()
 }
 
 fn line_of(value: &impl Serialize) -> io::Result<Vec<u8>> {
@@ -58,26 +63,27 @@ pub(super) fn encode(entry: &Entry) -> io::Result<Vec<u8>> {
     Ok(text)
 }
 
-/// The entries that can be read, and whether any were damaged. A torn last one is no damage: it is
-/// what a crash leaves.
-pub(super) fn decode(id: String, mut text: Vec<u8>) -> Result<(Segment, bool), String> {
+/// Keeps the entries that can be read.
+pub(super) fn decode(id: String, mut text: Vec<u8>) -> Result<Segment, String> {
     text.truncate(memchr::memrchr(b'\n', &text).map_or(0, |newline| newline + 1));
-    let (mut lines, mut is_damaged) = (Records::from_lines(text), false);
-    let first = lines.take_front(1);
-    let head = first.iter().next().map(serde_json::from_slice::<Head>).transpose();
-    if let Ok(Some(Head { version, .. })) = head
-        && version > VERSION
-    {
-        return Err(format!(
-            "segment {id} has version {version}, and this chunkrelay knows versions up to {VERSION}; upgrade it"
-        ));
+    let mut lines = Records::from_lines(text);
+    let mut segment =
+        Segment { id, source: "unknown".into(), entries: Vec::new(), is_damaged: false };
+    match take_line(&mut lines) {
+        Some(Ok(Head { version, .. })) if version > VERSION => {
+            return Err(format!(
+                "segment {} has version {version}, and this chunkrelay knows versions up to \
+                 {VERSION}; upgrade it",
+                segment.id
+            ));
+        }
+        Some(Ok(head)) => segment.source = head.source,
+        Some(Err(_)) => segment.is_damaged = true,
+        None => {}
     }
-    is_damaged |= head.is_err();
-    let source = head.ok().flatten().map_or_else(|| "unknown".into(), |head| head.source);
-    let mut segment = Segment { id, source, entries: Vec::new() };
-    while let Some(head) = lines.take_front(1).iter().next().map(serde_json::from_slice) {
+    while let Some(head) = take_line(&mut lines) {
         let Ok(EntryHead { entry, count, hash }) = head else {
-            is_damaged = true;
+            segment.is_damaged = true;
             continue;
         };
         let mut rest = lines.clone();
@@ -85,15 +91,21 @@ pub(super) fn decode(id: String, mut text: Vec<u8>) -> Result<(Segment, bool), S
         if hash_of(&references) == hash {
             segment.entries.push(Entry { references, ..entry });
             lines = rest;
-        } else if references.len() < count
-            && references.iter().all(|line| line.starts_with(b"\"") && !line.contains(&0))
-        {
+        } else if references.len() < count && references.iter().all(looks_like_a_reference) {
             break;
         } else {
-            is_damaged = true;
+            segment.is_damaged = true;
         }
     }
-    Ok((segment, is_damaged))
+    Ok(segment)
+}
+
+fn take_line<T: DeserializeOwned>(lines: &mut Records) -> Option<serde_json::Result<T>> {
+    lines.take_front(1).iter().next().map(serde_json::from_slice)
+}
+
+fn looks_like_a_reference(line: &[u8]) -> bool {
+    line.starts_with(b"\"") && !line.contains(&0)
 }
 
 #[test]
@@ -101,10 +113,9 @@ fn a_torn_tail_is_dropped_and_damage_costs_only_the_entries_that_it_touches() {
     let entry = |reference: &str| {
         let mut references = super::References::default();
         (0..3).for_each(|_| references.push(reference));
-        let (time, kind) = (crate::units::Timestamp(1), super::Kind::Sent);
         encode(&Entry {
-            time,
-            kind,
+            time: crate::units::Timestamp(1),
+            kind: super::Kind::Sent,
             batch: None,
             job: None,
             detail: None,
@@ -115,12 +126,14 @@ fn a_torn_tail_is_dropped_and_damage_costs_only_the_entries_that_it_touches() {
     let parts = [head("s").unwrap(), entry("a"), entry("b\n\0"), entry("c")];
     let read = |text: &[u8]| {
         decode(String::new(), text.into())
-            .map(|(segment, is_damaged)| (segment.entries.len(), is_damaged))
+            .map(|segment| (segment.entries.len(), segment.is_damaged))
     };
-    let (whole, second) = (parts.concat(), parts[0].len() + parts[1].len());
+    let whole = parts.concat();
+    let second = parts[0].len() + parts[1].len();
     assert_eq!(read(&whole), Ok((3, false)));
-    (second..second + parts[2].len())
-        .for_each(|cut| assert_eq!(read(&whole[..cut]), Ok((1, false))));
+    for cut in second..second + parts[2].len() {
+        assert_eq!(read(&whole[..cut]), Ok((1, false)));
+    }
     for place in second..second + parts[2].len() - 4 {
         let mut zeroed = whole.clone();
         zeroed[place..place + 3].fill(0);

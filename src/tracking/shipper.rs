@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
-use super::backend::{Access, Backend, Connection};
+use super::backend::{Access, Backend, Connection, is_away};
 use super::event::{Entry, Kind, References};
 use super::segment;
 use super::settings::{Settings, WhenFull};
@@ -37,12 +37,21 @@ pub struct Shipper {
 struct State {
     /// There may be a segment that the thread has not seen.
     has_news: bool,
+    /// The thread has shipped all that it has seen.
     is_idle: bool,
     is_closing: bool,
     is_closed: bool,
     segments_shipped: u64,
-    error: Option<String>,
+    error: Option<io::Error>,
     has_said_it_is_full: bool,
+}
+
+/// A run of attempts that have failed.
+#[derive(Clone, Copy)]
+struct Outage {
+    since: Instant,
+    /// Otherwise it will not end until somebody mends something.
+    is_away: bool,
 }
 
 impl Shipper {
@@ -56,16 +65,12 @@ impl Shipper {
         let folder = settings.spool_dir.as_deref().unwrap_or(usual_folder);
         let unusable =
             |error: io::Error| format!("cannot use the spool {}: {error}", folder.display());
-        let (spool, state) = (
-            Spool::open(folder).map_err(unusable)?,
-            Mutex::new(State { has_news: true, ..State::default() }),
-        );
         let shipper = Arc::new(Self {
-            spool,
+            spool: Spool::open(folder).map_err(unusable)?,
             source,
             settings: settings.clone(),
             backend,
-            state,
+            state: Mutex::new(State { has_news: true, ..State::default() }),
             changed: Condvar::new(),
         });
         let own = shipper.clone();
@@ -104,7 +109,8 @@ impl Shipper {
 
     /// What to do with more events, if there is no room for them.
     pub fn fullness(&self) -> Option<WhenFull> {
-        let (limit, when_full) = (self.settings.spool_limit.0, self.settings.when_full);
+        let limit = self.settings.spool_limit.0;
+        let when_full = self.settings.when_full;
         if self.spool.bytes() < limit {
             return None;
         }
@@ -121,39 +127,62 @@ impl Shipper {
     }
 
     pub fn discard(&self, events: usize) -> io::Result<()> {
-        let _alone = self.state();
+        // The thread must not reset the count between this read and this write.
+        let _locked = self.state();
         self.spool.set_discarded(self.spool.discarded() + events as u64)
     }
 
     /// Waits for the spool to empty, for as long as it is emptying. The error says what is left, and
     /// how to deliver it.
     pub fn close(&self) -> Result<(), String> {
-        self.update(|state| (state.has_news, state.is_closing) = (true, true));
-        let (mut state, mut since) = (self.state(), Instant::now());
-        while (state.has_news || !state.is_idle)
-            && since.elapsed() < if state.error.is_some() { REFUSAL_TIME } else { SILENCE_TIME }
-        {
-            let shipped = state.segments_shipped;
-            state = self
-                .changed
-                .wait_timeout(state, LEAST_RETRY_PAUSE)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
-            since = if state.segments_shipped > shipped { Instant::now() } else { since };
-        }
+        self.update(|state| {
+            state.has_news = true;
+            state.is_closing = true;
+        });
+        let mut state = self.wait_until_idle();
         state.is_closed = true;
         self.changed.notify_all();
         if state.is_idle || (self.spool.bytes() == 0 && self.spool.discarded() == 0) {
             self.spool.release(self.settings.spool_dir.is_none());
             return Ok(());
         }
-        let (folder, backend) = (self.spool.folder.display(), &self.backend);
-        Err(format!(
-            "{} of events are left in the spool {folder}, as {backend} is away ({}); deliver them with \
+        Err(self.what_is_left(state.error.as_ref()))
+    }
+
+    /// Gives up when no segment has been shipped for too long.
+    fn wait_until_idle(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        let mut last_progress = Instant::now();
+        while state.has_news || !state.is_idle {
+            let patience = if state.error.is_some() { REFUSAL_TIME } else { SILENCE_TIME };
+            if last_progress.elapsed() >= patience {
+                break;
+            }
+            let shipped = state.segments_shipped;
+            let woken = self.changed.wait_timeout(state, LEAST_RETRY_PAUSE);
+            (state, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            if state.segments_shipped > shipped {
+                last_progress = Instant::now();
+            }
+        }
+        state
+    }
+
+    fn what_is_left(&self, error: Option<&io::Error>) -> String {
+        let backend = &self.backend;
+        let why = match error {
+            None => format!("{backend} is away (it gives no answer);"),
+            Some(error) if is_away(error) => format!("{backend} is away ({error});"),
+            Some(error) => {
+                format!("they cannot be delivered to {backend} ({error}); mend that, and")
+            }
+        };
+        let folder = self.spool.folder.display();
+        format!(
+            "{} of events are left in the spool {folder}, as {why} deliver them with \
              `chunkrelay events --deliver {folder} --track {backend}`",
             ByteSize(self.spool.bytes()),
-            state.error.as_deref().unwrap_or("it gives no answer"),
-        ))
+        )
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -166,46 +195,70 @@ impl Shipper {
     }
 
     fn keep_shipping(&self) {
-        let (mut connection, mut away_since) = (None, None::<Instant>);
-        loop {
-            let pause = away_since
-                .map_or(Duration::MAX, |since| poll_pause(since.elapsed()).max(LEAST_RETRY_PAUSE));
-            let was_closing = self.state().is_closing;
-            let pause = if was_closing && away_since.is_some() { LEAST_RETRY_PAUSE } else { pause };
-            let goes_on = |state: &mut State| {
-                !state.is_closed
-                    && state.is_closing == was_closing
-                    && (away_since.is_some() || !state.has_news)
-            };
-            let mut state = self
-                .changed
-                .wait_timeout_while(self.state(), pause, goes_on)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
-            if state.is_closed {
-                return;
-            }
-            (state.has_news, state.is_idle) = (false, false);
-            let is_closing = state.is_closing;
-            drop(state);
-            let error = self.ship_all(&mut connection).err().map(|error| error.to_string());
-            match (&error, away_since) {
-                (Some(error), None) => tracing::warn!(
-                    event = "tracking_away",
-                    "{} is away, so events wait in the spool: {error}",
-                    self.backend
-                ),
-                (None, Some(_)) => tracing::info!(
-                    event = "tracking_back",
-                    "{} is back, and has the events that waited",
-                    self.backend
-                ),
-                _ => {}
-            }
-            away_since = error.as_ref().map(|_| away_since.unwrap_or_else(Instant::now));
+        let mut connection = None;
+        let mut outage = None;
+        while self.wait_for_a_turn(outage) {
+            let is_closing = self.state().is_closing;
+            let error = self.ship_all(&mut connection).err();
+            self.log_any_change(outage, error.as_ref());
+            outage = error.as_ref().map(|error| Outage {
+                since: outage.map_or_else(Instant::now, |outage| outage.since),
+                is_away: is_away(error),
+            });
             // Left open at the end, SQLite would leave its log for the next reader to recover.
-            connection.take_if(|_| error.is_some() || is_closing);
-            self.update(|state| (state.is_idle, state.error) = (error.is_none(), error));
+            if error.is_some() || is_closing {
+                connection = None;
+            }
+            self.update(|state| {
+                state.is_idle = error.is_none();
+                state.error = error;
+            });
+        }
+    }
+
+    /// Waits for news or, in an outage, for the time to try again. Returns false once it is closed.
+    fn wait_for_a_turn(&self, outage: Option<Outage>) -> bool {
+        let state = self.state();
+        let was_closing = state.is_closing;
+        let pause = match outage {
+            None => Duration::MAX,
+            Some(_) if was_closing => LEAST_RETRY_PAUSE,
+            Some(outage) => poll_pause(outage.since.elapsed()).max(LEAST_RETRY_PAUSE),
+        };
+        let is_time = |state: &State| {
+            state.is_closed
+                || state.is_closing != was_closing
+                || (state.has_news && outage.is_none())
+        };
+        let woken = self.changed.wait_timeout_while(state, pause, |state| !is_time(state));
+        let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
+        if state.is_closed {
+            return false;
+        }
+        state.has_news = false;
+        state.is_idle = false;
+        true
+    }
+
+    fn log_any_change(&self, before: Option<Outage>, error: Option<&io::Error>) {
+        if before.map(|outage| outage.is_away) == error.map(is_away) {
+            return;
+        }
+        let backend = &self.backend;
+        match error {
+            Some(error) if is_away(error) => tracing::warn!(
+                event = "tracking_away",
+                "{backend} is away, so events wait in the spool: {error}"
+            ),
+            Some(error) => tracing::error!(
+                event = "tracking_failed",
+                "events cannot be delivered to {backend}, and wait in the spool until this is \
+                 mended: {error}"
+            ),
+            None => tracing::info!(
+                event = "tracking_back",
+                "{backend} is back, and has the events that waited"
+            ),
         }
     }
 
@@ -222,22 +275,8 @@ impl Shipper {
                 if self.state().is_closed {
                     return Ok(());
                 }
-                let (segment, is_damaged) = segment::decode(id_of(&path).into(), fs::read(&path)?)
-                    .map_err(io::Error::other)?;
-                connection.commit(&self.spool.id, &segment, std::mem::take(&mut is_in_doubt))?;
-                if is_damaged {
-                    let kept = path.with_extension("damaged");
-                    fs::copy(&path, &kept)?;
-                    tracing::error!(
-                        event = "damaged",
-                        "{} is damaged; the events that could be read were delivered",
-                        kept.display()
-                    );
-                }
-                self.spool.remove(&path)?;
-                self.update(|state| {
-                    (state.segments_shipped, state.error) = (state.segments_shipped + 1, None)
-                });
+                self.ship(connection.as_mut(), &path, is_in_doubt)?;
+                is_in_doubt = false;
             }
             if !self.report_discards()? {
                 return Ok(());
@@ -245,20 +284,48 @@ impl Shipper {
         }
     }
 
+    fn ship(
+        &self,
+        connection: &mut dyn Connection,
+        path: &Path,
+        is_in_doubt: bool,
+    ) -> io::Result<()> {
+        let segment =
+            segment::decode(id_of(path).into(), fs::read(path)?).map_err(io::Error::other)?;
+        connection.commit(&self.spool.id, &segment, is_in_doubt)?;
+        if segment.is_damaged {
+            let kept = path.with_extension("damaged");
+            fs::copy(path, &kept)?;
+            tracing::error!(
+                event = "damaged",
+                "{} is damaged; the events that could be read were delivered",
+                kept.display()
+            );
+        }
+        self.spool.remove(path)?;
+        self.update(|state| {
+            state.segments_shipped += 1;
+            state.error = None;
+        });
+        Ok(())
+    }
+
     /// Puts the count of dropped events in a segment, if there is one. Returns whether there was.
     fn report_discards(&self) -> io::Result<bool> {
         let mut state = self.state();
-        let count @ 1.. = self.spool.discarded() else { return Ok(false) };
+        let count = self.spool.discarded();
+        if count == 0 {
+            return Ok(false);
+        }
         let mut references = References::default();
         references.push("");
-        let (time, detail) = (Timestamp::now(), Some(count.to_string()));
         let mut draft = self.spool.draft(&self.source, DraftKind::Open)?;
         draft.add(&Entry {
-            time,
+            time: Timestamp::now(),
             kind: Kind::Discarded,
             batch: None,
             job: None,
-            detail,
+            detail: Some(count.to_string()),
             references: references.finish(),
         })?;
         draft.seal()?;
@@ -268,6 +335,7 @@ impl Shipper {
             count,
             "{count} events were discarded while the spool was full"
         );
-        self.spool.set_discarded(0).map(|()| true)
+        self.spool.set_discarded(0)?;
+        Ok(true)
     }
 }

@@ -77,10 +77,9 @@ impl Spool {
                 spool.bytes.fetch_add(fs::metadata(path)?.len(), Relaxed);
             }
         }
-        spool
-            .files(DraftKind::Open.extension())?
-            .iter()
-            .try_for_each(|(_, path)| spool.seal(path))?;
+        for (_, path) in spool.files(DraftKind::Open.extension())? {
+            spool.seal(&path)?;
+        }
         spool.had_segments = spool.bytes() > 0;
         Ok(spool)
     }
@@ -94,12 +93,12 @@ impl Spool {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let path = entry?.path();
-            let number = id_of(&path).split_once('-').and_then(|(number, _)| number.parse().ok());
-            files.extend(
-                number
-                    .filter(|_| path.extension().is_some_and(|own| own == extension))
-                    .map(|number| (number, path)),
-            );
+            if path.extension().is_some_and(|own| own == extension)
+                && let Some((number, _)) = id_of(&path).split_once('-')
+                && let Ok(number) = number.parse()
+            {
+                files.push((number, path));
+            }
         }
         files.sort_unstable();
         Ok(files)
@@ -125,10 +124,14 @@ impl Spool {
 
     /// Seals the proposed draft with this id, and removes any other.
     pub fn decide(&self, accepted: Option<&str>) -> io::Result<()> {
-        let decide = |(_, path): &(u64, PathBuf)| {
-            if Some(id_of(path)) == accepted { self.seal(path) } else { self.remove(path) }
-        };
-        self.files(DraftKind::Proposed.extension())?.iter().try_for_each(decide)
+        for (_, path) in self.files(DraftKind::Proposed.extension())? {
+            if Some(id_of(&path)) == accepted {
+                self.seal(&path)?;
+            } else {
+                self.remove(&path)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn remove(&self, segment: &Path) -> io::Result<()> {
@@ -146,6 +149,7 @@ impl Spool {
             .unwrap_or(0)
     }
 
+    /// The count has a fixed width, so that one write replaces it whole.
     pub(super) fn set_discarded(&self, count: u64) -> io::Result<()> {
         open_private(&self.folder.join(DISCARDED))?
             .write_all_at(format!("{count:20}\n").as_bytes(), 0)
@@ -154,7 +158,8 @@ impl Spool {
     /// Lets another process have it. If it `is_temporary` and empty, nothing is left of it.
     pub(super) fn release(&self, is_temporary: bool) {
         if is_temporary && self.bytes() == 0 {
-            let _ = [DISCARDED, LOCK].map(|name| fs::remove_file(self.folder.join(name)));
+            let _ = fs::remove_file(self.folder.join(DISCARDED));
+            let _ = fs::remove_file(self.folder.join(LOCK));
             let _ = fs::remove_dir(&self.folder);
         }
         let _ = self.lock.unlock();

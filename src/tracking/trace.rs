@@ -6,10 +6,9 @@ use std::ops::ControlFlow::Continue;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::backend::{Access, Backend, Filter};
+use super::backend::{Backend, Filter};
 use super::event::{Event, Kind};
 
-/// One document's path.
 #[derive(Serialize)]
 pub struct Trace {
     pub reference: String,
@@ -31,16 +30,34 @@ pub struct Step {
 
 #[derive(Serialize)]
 pub struct Outcome {
-    /// `done`, `rejected`, or `stopped` if nothing has followed an event that something should.
-    pub state: &'static str,
+    pub state: Standing,
     #[serde(flatten)]
     pub last: Event,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Done,
+    Rejected,
+    /// Nothing has followed an event that something should.
+    Stopped,
+}
+
+impl Standing {
+    fn after(last: Kind) -> Self {
+        match last {
+            Kind::Rejected => Self::Rejected,
+            Kind::Stored | Kind::Aggregated | Kind::Processed | Kind::Committed => Self::Done,
+            _ => Self::Stopped,
+        }
+    }
 }
 
 impl Backend {
     pub fn trace(&self, filter: &Filter) -> io::Result<Trace> {
         let mut events = Vec::new();
-        self.connect(Access::Read)?.each(filter, &mut |event| {
+        self.each(filter, |event| {
             events.push(event);
             Continue(())
         })?;
@@ -60,42 +77,39 @@ fn steps(events: &[Event]) -> Vec<Step> {
         |event: &Event| event.detail.as_ref().is_some_and(|detail| detail.contains(" failed: "));
     for event in events {
         let previous = steps.iter_mut().rev().find(|step| step.event.source == event.source);
-        match previous.filter(|step| [step.event.event, event.event] == [Kind::Retried; 2]) {
-            Some(step) => {
+        match previous {
+            Some(step) if step.event.event == Kind::Retried && event.event == Kind::Retried => {
                 step.times += 1;
                 if !gives_a_failure(&step.event) {
                     step.event.detail.clone_from(&event.detail);
                 }
             }
-            None => steps.push(Step { times: 1, event: event.clone() }),
+            _ => steps.push(Step { times: 1, event: event.clone() }),
         }
     }
     steps
 }
 
 fn outcomes(events: &[Event]) -> Vec<Outcome> {
+    // By source and child.
     let mut latest = IndexMap::<(&str, Option<&str>), &Event>::new();
     for event in events {
-        let (source, named) = (event.source.as_str(), event.child_if_any());
+        let source = event.source.as_str();
         match event.event {
+            // A new operation starts its component's story again. A resumed run has a new name,
+            // and the same job.
             Kind::Added | Kind::Updated | Kind::Deleted => latest.retain(|(other, _), earlier| {
                 let is_resumed = source.starts_with("run_") && earlier.job == event.job;
                 *other != source && !is_resumed
             }),
+            // From here on, each child has a story of its own.
             Kind::Queued => drop(latest.shift_remove(&(source, None))),
             _ => {}
         }
-        let child =
-            named.filter(|_| event.event == Kind::Queued || latest.contains_key(&(source, named)));
-        latest.insert((source, child), event);
+        let named = event.child_if_any();
+        let is_of_a_child = event.event == Kind::Queued || latest.contains_key(&(source, named));
+        latest.insert((source, named.filter(|_| is_of_a_child)), event);
     }
-    let outcome = |last: &Event| {
-        let state = match last.event {
-            Kind::Rejected => "rejected",
-            Kind::Stored | Kind::Aggregated | Kind::Processed | Kind::Committed => "done",
-            _ => "stopped",
-        };
-        Outcome { state, last: last.clone() }
-    };
+    let outcome = |last: &Event| Outcome { state: Standing::after(last.event), last: last.clone() };
     latest.into_values().map(outcome).collect()
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use chunkrelay_actors::Records;
 
 use super::event::{Entry, Kind};
-use super::settings::WhenFull;
+use super::settings::{Settings, WhenFull};
 use super::shipper::Shipper;
 use super::spool::{Draft, DraftKind};
 use crate::units::Timestamp;
@@ -24,10 +24,14 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 pub struct Tracker {
     pub reference_field: String,
     pub batch: Option<String>,
-    /// `None` stops the thread.
-    entries: Sender<Option<Entry>>,
+    messages: Sender<Message>,
     shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+enum Message {
+    Entry(Entry),
+    Stop,
 }
 
 struct Shared {
@@ -45,13 +49,13 @@ impl Tracker {
         reference_field: String,
         batch: Option<String>,
     ) -> io::Result<Self> {
-        let (entries, waiting) = mpsc::channel();
+        let (messages, waiting) = mpsc::channel();
         let shared = Arc::new(Shared { shipper, unwritten: 0.into(), is_closing: false.into() });
-        let own = shared.clone();
+        let writer = shared.clone();
         let thread = thread::Builder::new()
             .name("chunkrelay-spool".into())
-            .spawn(move || own.write_all(&waiting))?;
-        Ok(Self { reference_field, batch, entries, shared, thread: Mutex::new(Some(thread)) })
+            .spawn(move || writer.keep_writing(&waiting))?;
+        Ok(Self { reference_field, batch, messages, shared, thread: Mutex::new(Some(thread)) })
     }
 
     pub fn shipper(&self) -> &Shipper {
@@ -67,19 +71,18 @@ impl Tracker {
         detail: Option<String>,
         references: Records,
     ) {
-        if !references.is_empty() {
-            let [batch, job] =
-                [batch.or(self.batch.as_deref()), job].map(|label| label.map(String::from));
-            self.shared.unwritten.fetch_add(references.len(), Relaxed);
-            let _ = self.entries.send(Some(Entry {
-                time: Timestamp::now(),
-                kind,
-                batch,
-                job,
-                detail,
-                references,
-            }));
+        if references.is_empty() {
+            return;
         }
+        self.shared.unwritten.fetch_add(references.len(), Relaxed);
+        let _ = self.messages.send(Message::Entry(Entry {
+            time: Timestamp::now(),
+            kind,
+            batch: batch.or(self.batch.as_deref()).map(String::from),
+            job: job.map(String::from),
+            detail,
+            references,
+        }));
     }
 
     /// Whether new work may be taken in. What is under way is always recorded.
@@ -91,12 +94,13 @@ impl Tracker {
     /// Flushes, and logs what could not be delivered.
     pub fn close(&self) {
         self.shared.is_closing.store(true, Relaxed);
-        let _ = self.entries.send(None);
+        let _ = self.messages.send(Message::Stop);
         let Some(thread) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() else {
             return;
         };
         let _ = thread.join();
-        if let lost @ 1.. = self.shared.unwritten.load(Relaxed) {
+        let lost = self.shared.unwritten.load(Relaxed);
+        if lost > 0 {
             tracing::error!(
                 event = "tracking_lost",
                 "{lost} events are lost, as the spool could not be written"
@@ -108,53 +112,62 @@ impl Tracker {
     }
 }
 
+/// The segment that is being written.
+struct Open<'a> {
+    draft: Draft<'a>,
+    begun: Instant,
+}
+
+impl Open<'_> {
+    fn time_left(&self, settings: &Settings) -> Duration {
+        settings.flush_after.0.saturating_sub(self.begun.elapsed())
+    }
+
+    fn is_due(&self, settings: &Settings) -> bool {
+        self.draft.events >= settings.flush_events
+            || self.draft.bytes >= MOST_SEGMENT_BYTES.min(settings.spool_limit.0 / 4)
+            || self.time_left(settings).is_zero()
+    }
+}
+
 impl Shared {
-    fn write_all(&self, waiting: &Receiver<Option<Entry>>) {
-        let (settings, mut open) = (&self.shipper.settings, None::<(Draft<'_>, Instant)>);
-        loop {
-            let time_left = open.as_ref().map_or(Duration::MAX, |(_, begun)| {
-                settings.flush_after.0.saturating_sub(begun.elapsed())
-            });
-            let next = waiting.recv_timeout(time_left);
-            let is_last = matches!(next, Ok(None) | Err(RecvTimeoutError::Disconnected));
-            if let Ok(Some(entry)) = next
-                && self.insist(|| self.write(&mut open, &entry))
-            {
-                self.unwritten.fetch_sub(entry.references.len(), Relaxed);
+    fn keep_writing(&self, waiting: &Receiver<Message>) {
+        let settings = &self.shipper.settings;
+        let mut open: Option<Open<'_>> = None;
+        let mut is_last = false;
+        while !is_last {
+            let time_left = open.as_ref().map_or(Duration::MAX, |open| open.time_left(settings));
+            match waiting.recv_timeout(time_left) {
+                Ok(Message::Entry(entry)) => {
+                    if self.insist(|| self.write(&mut open, &entry)) {
+                        self.unwritten.fetch_sub(entry.references.len(), Relaxed);
+                    }
+                }
+                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => is_last = true,
+                Err(RecvTimeoutError::Timeout) => {}
             }
-            let is_due = |(draft, begun): &mut (Draft<'_>, Instant)| {
-                is_last
-                    || draft.events >= settings.flush_events
-                    || draft.bytes >= MOST_SEGMENT_BYTES.min(settings.spool_limit.0 / 4)
-                    || begun.elapsed() >= settings.flush_after.0
-            };
-            if let Some((draft, _)) = open.take_if(is_due) {
-                self.insist(|| draft.seal());
+            if let Some(due) = open.take_if(|open| is_last || open.is_due(settings)) {
+                self.insist(|| due.draft.seal());
                 self.shipper.nudge();
-            }
-            if is_last {
-                return;
             }
         }
     }
 
-    fn write<'a>(
-        &'a self,
-        open: &mut Option<(Draft<'a>, Instant)>,
-        entry: &Entry,
-    ) -> io::Result<()> {
-        let Shipper { spool, source, .. } = &*self.shipper;
+    fn write<'a>(&'a self, open: &mut Option<Open<'a>>, entry: &Entry) -> io::Result<()> {
         if self.shipper.fullness() == Some(WhenFull::Discard) {
             return self.shipper.discard(entry.references.len());
         }
-        let (draft, _) = match open {
+        let open = match open {
             Some(open) => open,
-            None => open.insert((spool.draft(source, DraftKind::Open)?, Instant::now())),
+            None => {
+                let draft = self.shipper.spool.draft(&self.shipper.source, DraftKind::Open)?;
+                open.insert(Open { draft, begun: Instant::now() })
+            }
         };
-        draft.add(entry)
+        open.draft.add(entry)
     }
 
-    /// Tries until it works, or there is no more time. Returns whether it did.
+    /// Tries until it works, or the tracker is closing. Returns whether it did.
     fn insist(&self, mut attempt: impl FnMut() -> io::Result<()>) -> bool {
         let Err(error) = attempt() else { return true };
         if !self.is_closing.load(Relaxed) {
@@ -164,7 +177,12 @@ impl Shared {
                 "cannot write the spool {folder}, and will go on trying: {error}"
             );
         }
-        let pause = || (!self.is_closing.load(Relaxed)).then(|| thread::sleep(PAUSE_AFTER_ERROR));
-        std::iter::from_fn(pause).any(|()| attempt().is_ok())
+        while !self.is_closing.load(Relaxed) {
+            thread::sleep(PAUSE_AFTER_ERROR);
+            if attempt().is_ok() {
+                return true;
+            }
+        }
+        false
     }
 }

@@ -1,28 +1,36 @@
 //! Events from runs, workers and hubs, in each back end, and the commands that read them.
 
 mod hubs;
+mod postgres;
 
 use std::collections::BTreeMap;
-use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Answer, Dial, Folder, HubProcess, MapChild, Mock, Running, Service, WorkerProcess, child,
-    dead_url, installed, lines, records, sleep_ms, wait_until,
+    Answer, Folder, HubProcess, MapChild, Mock, Running, WorkerProcess, child, dead_url, lines,
+    records, sleep_ms, wait_until,
 };
 
 const LOCAL_BACKENDS: [&str; 2] = ["file:events.jsonl", "sqlite:events.db"];
 
 fn json_lines(folder: &Folder, line: &str) -> Vec<Value> {
-    folder
-        .run(&format!("{line} --json"))
-        .exits(0)
-        .stdout
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+    let printed = folder.run(&format!("{line} --json")).exits(0).stdout;
+    printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The rows of `events --summary`.
+fn sources(folder: &Folder, flags: &str) -> Vec<Value> {
+    json_lines(folder, &format!("events --summary {flags}"))[0]["sources"]
+        .as_array()
+        .unwrap()
+        .clone()
+}
+
+/// What the component at `url` calls itself.
+fn source_at(component: &str, url: &str) -> String {
+    format!("{component}_{}", url.trim_start_matches("http://").replace(':', "_"))
 }
 
 /// Each kind of event that the back end has, and how many of it.
@@ -37,19 +45,11 @@ fn counts(folder: &Folder, backend: &str) -> String {
 /// A document's events, each after the kind of its component.
 fn path(folder: &Folder, backend: &str, reference: &str) -> String {
     let step = |event: &Value| {
-        format!(
-            "{}:{}",
-            event["source"].as_str().unwrap().split('_').next().unwrap(),
-            event["event"].as_str().unwrap()
-        )
+        let (component, _) = event["source"].as_str().unwrap().split_once('_').unwrap();
+        format!("{component}:{}", event["event"].as_str().unwrap())
     };
-    json_lines(folder, &format!("trace '{reference}' --track {backend}"))[0]["events"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(step)
-        .collect::<Vec<_>>()
-        .join(" ")
+    let trace = &json_lines(folder, &format!("trace '{reference}' --track {backend}"))[0];
+    trace["events"].as_array().unwrap().iter().map(step).collect::<Vec<_>>().join(" ")
 }
 
 fn odd_references() -> [String; 6] {
@@ -101,61 +101,33 @@ fn a_record_is_traced_through_a_run_and_its_worker_to_where_it_stopped() {
         );
         folder.run(&format!("trace b --track {backend}")).exits(1).says("has no event of `b`");
 
-        let source =
-            format!("worker_{}", worker.url.trim_start_matches("http://").replace(':', "_"));
-        assert!(
-            !json_lines(
-                &folder,
-                &format!(
-                    "events --track {backend} --batch monday --source {source} --event processed"
-                )
-            )
-            .is_empty()
-        );
-        assert!(
-            json_lines(&folder, &format!("events --track {backend} --batch tuesday")).is_empty()
-        );
-        let missing = json_lines(
-            &folder,
-            &format!("events --track {backend} --batch monday --missing processed"),
-        );
-        assert!(
-            missing
-                .iter()
-                .map(|event| [&event["reference"], &event["event"]])
-                .eq([["7", "rejected"]]),
-            "{missing:?}"
-        );
-        let summary =
-            &json_lines(&folder, &format!("events --track {backend} --batch monday --summary"))[0]
-                ["sources"][0];
+        let events =
+            |flags: &str| json_lines(&folder, &format!("events --track {backend} {flags}"));
+        let source = source_at("worker", &worker.url);
+        assert!(!events(&format!("--batch monday --source {source} --event processed")).is_empty());
+        assert!(events("--batch tuesday").is_empty());
+        let missing = events("--batch monday --missing processed");
+        let told: Vec<_> =
+            missing.iter().map(|event| [&event["reference"], &event["event"]]).collect();
+        assert_eq!(told, [["7", "rejected"]]);
+        let summary = &sources(&folder, &format!("--track {backend} --batch monday"))[0];
         assert_eq!(
             summary["documents"],
             json!({"added": 3, "sent": 3, "retried": 1, "processed": 2, "rejected": 1})
         );
         assert!(summary["documents_per_second"].as_f64() > Some(0.0));
-        assert!(
-            folder
-                .run(&format!("events --track {backend} --summary"))
-                .exits(0)
-                .stdout
-                .contains("documents/s")
-        );
-        assert!(
-            !folder.names().iter().any(|name| name.ends_with(".spool")),
-            "{:?}",
-            folder.names()
-        );
+        let table = folder.run(&format!("events --track {backend} --summary")).exits(0).stdout;
+        assert!(table.contains("documents/s"), "{table}");
+        let names = folder.names();
+        assert!(!names.iter().any(|name| name.ends_with(".spool")), "{names:?}");
     }
 }
 
 #[test]
 fn odd_references_stay_as_they_are_and_old_events_are_pruned() {
     for backend in LOCAL_BACKENDS {
-        let (folder, server) = (
-            Folder::with_input(lines(odd_references().map(|id| json!({ "id": id })))),
-            Mock::echo(),
-        );
+        let folder = Folder::with_input(lines(odd_references().map(|id| json!({ "id": id }))));
+        let server = Mock::echo();
         let run =
             || folder.run(&format!("run in --track {backend} --server {}", server.url)).exits(0);
         run();
@@ -182,7 +154,8 @@ fn odd_references_stay_as_they_are_and_old_events_are_pruned() {
 #[test]
 fn a_run_says_what_is_left_in_its_spool_and_delivering_it_twice_doubles_nothing() {
     for backend in ["file:later/events", "sqlite:later/events"] {
-        let (folder, server) = (Folder::with_input(records(500)), Mock::echo());
+        let folder = Folder::with_input(records(500));
+        let server = Mock::echo();
         let deliver = format!("events --deliver out.spool --track {backend}");
         folder
             .run(&format!(
@@ -196,7 +169,8 @@ fn a_run_says_what_is_left_in_its_spool_and_delivering_it_twice_doubles_nothing(
             .map(|entry| entry.unwrap().path())
             .collect();
         segments.sort();
-        let (lock, last) = (folder.read("out.spool/lock"), &segments[segments.len() - 2]);
+        let lock = folder.read("out.spool/lock");
+        let last = &segments[segments.len() - 2];
         let last_text = std::fs::read(last).unwrap();
         std::fs::create_dir(folder.path("later")).unwrap();
         folder.run(&deliver).exits(0);
@@ -216,17 +190,13 @@ fn a_run_says_what_is_left_in_its_spool_and_delivering_it_twice_doubles_nothing(
 
 #[test]
 fn a_full_spool_makes_a_run_wait_or_discard_and_is_locked() {
-    let (folder, server) = (Folder::with_input(records(150_000)), Mock::echo());
+    let folder = Folder::with_input(records(150_000));
+    let server = Mock::echo();
     let line = |name: &str| {
         format!(
             "run in -o {name}.out --track sqlite:{name}/events --spool-dir spool --spool-limit 100kB --memory 1MiB --server {}",
             server.url
         )
-    };
-    let documents = |name: &str| {
-        json_lines(&folder, &format!("events --track sqlite:{name}/events --summary"))[0]["sources"]
-            [0]["documents"]
-            .clone()
     };
     let waiting = folder.start(&line("wait"));
     waiting.wait_for_log("new work waits");
@@ -235,23 +205,17 @@ fn a_full_spool_makes_a_run_wait_or_discard_and_is_locked() {
     assert!(server.records_seen() < 150_000);
     std::fs::create_dir(folder.path("wait")).unwrap();
     waiting.wait().exits(0);
-    assert_eq!(documents("wait"), json!({"added": 150_000, "sent": 150_000, "processed": 150_000}));
+    assert_eq!(
+        sources(&folder, "--track sqlite:wait/events")[0]["documents"],
+        json!({"added": 150_000, "sent": 150_000, "processed": 150_000})
+    );
 
     folder.run(&(line("drop") + " --when-full discard")).exits(0).says("events are discarded");
     std::fs::create_dir(folder.path("drop")).unwrap();
     folder.run("events --deliver spool --track sqlite:drop/events").exits(0).says("were discarded");
-    let all =
-        json_lines(&folder, "events --track sqlite:drop/events --summary")[0]["sources"].clone();
-    let counted = all
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|source| source["documents"].as_object().unwrap().values());
-    assert_eq!(counted.map(|count| count.as_u64().unwrap()).sum::<u64>(), 450_000, "{all}");
-}
-
-fn tracked_to(backend: &str) -> String {
-    format!("[tracking]\nbackend = '{backend}'\nflush_after = '20ms'\n")
+    let all = sources(&folder, "--track sqlite:drop/events");
+    let counted = all.iter().flat_map(|source| source["documents"].as_object().unwrap().values());
+    assert_eq!(counted.map(|count| count.as_u64().unwrap()).sum::<u64>(), 450_000, "{all:?}");
 }
 
 #[test]
@@ -263,85 +227,9 @@ fn a_wrong_back_end_is_named_without_its_password() {
     let ended = folder
         .run(&format!("run in -o out --jq . --track {url}/db"))
         .exits(0)
-        .says("postgres://user@127.0.0.1");
+        .says("postgres://user@127.0.0.1")
+        .says("is away");
     assert!(!ended.stderr.contains("hunter2") && !folder.has("none.db"));
-}
-
-#[test]
-#[ignore = "needs PostgreSQL in the folder SERVICES"]
-fn postgresql_is_stopped_and_restarted_in_the_middle_of_two_runs_and_has_every_event_once() {
-    let (mut database, is_held) = (Service::start("postgresql"), Dial::new(true));
-    let folder = Folder::with_input(
-        lines(odd_references().map(|id| json!({ "id": id }))) + &records(40_000),
-    );
-    let (backend, own) =
-        (format!("postgres://postgres@127.0.0.1:{}/postgres", database.port()), is_held.clone());
-    let server = Mock::new(move |request| request.echo().after_ms(if own.get() { 150 } else { 0 }));
-    let sql = |query: &str| {
-        let ended = Running::start(
-            Command::new(installed("postgresql/bin/psql"))
-                .args([&backend, "-Atc", query])
-                .stdout(Stdio::piped()),
-        )
-        .wait();
-        ended.stdout.trim().to_owned()
-    };
-    let flags = format!(
-        "--track {backend} --flush-after 50ms --chunk-records 100 --concurrency 1 --no-hedge --server {}",
-        server.url
-    );
-    let runs = ["one", "two"]
-        .map(|name| folder.start(&format!("run in -o {name} --batch {name} {flags}")));
-    wait_until("both have stored events", || {
-        sql("SELECT count(DISTINCT batch) FROM events WHERE event = 'processed'") == "2"
-    });
-    database.crash();
-    runs.iter().for_each(|run| run.wait_for_log("is away"));
-    database.revive();
-    is_held.set(false);
-    runs.into_iter().for_each(|run| drop(run.wait().exits(0).says("is back")));
-
-    let per_stage =
-        sql("SELECT count(*), count(DISTINCT reference) FROM events GROUP BY batch, event");
-    assert_eq!(per_stage, ["40006|40006"; 6].join("\n"));
-    assert_eq!(
-        sql(
-            "SELECT count(*) FROM events WHERE reference IN ('nul\u{2400}inside', 'чайник 电池 🔋', '\\.')"
-        ),
-        "18"
-    );
-    for reference in odd_references().iter().filter(|reference| !reference.contains('\0')) {
-        let trace = Running::start(
-            folder.command(&format!("trace --json --batch one --track {backend}")).arg(reference),
-        )
-        .wait()
-        .exits(0);
-        assert_eq!(
-            serde_json::from_str::<Value>(&trace.stdout).unwrap()["events"]
-                .as_array()
-                .unwrap()
-                .len(),
-            3
-        );
-    }
-    let page = include_str!("../../docs/tracking.md");
-    for query in page
-        .split("```sql\n")
-        .skip(1)
-        .flat_map(|block| block.split("```").next().unwrap().split_terminator(";\n"))
-    {
-        Running::start(
-            Command::new(installed("postgresql/bin/psql"))
-                .args([&backend, "-c", query])
-                .stdout(Stdio::piped()),
-        )
-        .wait()
-        .exits(0);
-    }
-    assert_eq!(
-        json_lines(&folder, &format!("events --track {backend} --prune 0s"))[0]["pruned"],
-        240_036
-    );
 }
 
 #[test]
@@ -368,7 +256,7 @@ fn a_document_is_missing_while_any_child_lacks_it_or_its_latest_operation_is_rej
     let missing = json_lines(&folder, "events --track file:events --missing committed");
     let told: Vec<_> = missing.iter().map(|event| [&event["reference"], &event["event"]]).collect();
     assert_eq!(told, [["half", "sent"], ["stale", "rejected"]]);
-    let summary = &json_lines(&folder, "events --track file:events --summary")[0]["sources"][2];
+    let summary = &sources(&folder, "--track file:events")[2];
     assert_eq!(
         (&summary["source"], &summary["documents"]),
         (&json!("hub_a_1 > west"), &json!({"queued": 1}))
@@ -377,9 +265,35 @@ fn a_document_is_missing_while_any_child_lacks_it_or_its_latest_operation_is_rej
         .run("events --track file:events --batch typo --missing committed")
         .exits(2)
         .says("none matches");
-    let full =
-        Running::start(&mut folder.script("chunkrelay events --track file:events >/dev/full"));
-    full.wait().exits(1).says("cannot write");
+}
+
+#[test]
+fn an_answer_that_cannot_be_written_is_an_error() {
+    let folder = Folder::with_input(records(1));
+    let server = Mock::echo();
+    let hub = HubProcess::start(&child("a", &server.url));
+    folder.run("run in --jq . --reference none --track file:events").exits(0);
+    for line in [
+        "events --track file:events",
+        "trace in:1 --track file:events",
+        &format!("ping --json --server {}", server.url),
+        &format!("status --hub {}", hub.url),
+        "completions bash",
+    ] {
+        let full = Running::start(&mut folder.script(&format!("chunkrelay {line} >/dev/full")));
+        full.wait().exits(1).says("cannot write standard output");
+    }
+}
+
+#[test]
+fn a_file_that_is_no_database_is_a_mistake_to_mend_and_is_not_away() {
+    let folder = Folder::with_input(records(1));
+    folder.write("notes", "not a database\n".repeat(100));
+    let ended = folder.run("run in -o out --jq . --track sqlite:notes").exits(0);
+    let log = ended.says("until this is mended: file is not a database").says("mend that").stderr;
+    assert!(!log.contains("away"), "{log}");
+    folder.run("events --deliver out.spool --track sqlite:db").exits(0);
+    assert_eq!(counts(&folder, "sqlite:db"), "1 added, 1 processed, 1 sent");
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! `chunkrelay inspect`.
 
-use reqwest::Method;
 use serde_json::value::RawValue;
 
-use super::client::{HubFlags, call};
-use crate::cli::table::{Table, plain};
+use super::client::{HubFlags, get};
+use crate::cli::table::Table;
 use crate::cli::{Abort, Exit};
 use crate::consolidate::{Inspection, Link};
 
@@ -25,45 +24,52 @@ pub(in crate::cli) struct Inspect {
 impl Inspect {
     pub fn main(&self) -> Result<Exit, Abort> {
         let client = self.hub.connect()?;
-        let found =
-            client.ask(call(Method::GET, &["inspect"], &[("reference", Some(&self.document))]))?;
-        client.print(&found, || in_words(&found)).map(|()| Exit::Done)
+        let found = client.ask(get(&["inspect"], &[("reference", Some(&self.document))]))?;
+        client.output.print(&found, || in_words(&found))?;
+        Ok(Exit::Done)
     }
 }
 
 fn in_words(found: &Inspection) -> String {
-    let mut table = Table::new(["reference", &plain(&found.reference)].map(String::from));
-    let json = |value: &Option<Box<RawValue>>| value.as_ref().map(|value| value.get().to_owned());
-    let mut section = |title: &str, items: Vec<String>, count: usize| {
-        let more = count
-            .checked_sub(ITEMS_SHOWN)
-            .filter(|&more| more > 0)
-            .map(|more| format!("and {more} more"));
-        let lines = items
-            .into_iter()
-            .take(ITEMS_SHOWN)
-            .chain(more)
-            .chain((count == 0).then(|| "nothing".into()));
-        lines.enumerate().for_each(|(index, line)| {
-            table.add([if index == 0 { title.into() } else { String::new() }, line])
-        });
-    };
-    let link = |Link { link, reference, dangling }: &Link| {
+    let text = |value: &Option<Box<RawValue>>| value.as_ref().map(|value| value.get().to_owned());
+    let mut table = Table::new(["", ""]);
+    add_one(&mut table, "reference", Some(found.reference.clone()));
+    add_one(&mut table, "type", Some(found.kind.clone()));
+    add_one(&mut table, "pushed", text(&found.raw));
+    if text(&found.document) != text(&found.raw) {
+        add_one(&mut table, "transformed", text(&found.document));
+    }
+    add_list(&mut table, "links to", links_in_words(&found.links), found.links.len());
+    add_list(
+        &mut table,
+        "linked from",
+        links_in_words(&found.linked_from),
+        found.linked_from_count,
+    );
+    add_one(&mut table, "aggregate", text(&found.aggregate).or_else(|| found.error.clone()));
+    add_list(&mut table, "a change touches", found.touches.clone(), found.touches_count);
+    table.to_string()
+}
+
+fn add_one(table: &mut Table, title: &str, item: Option<String>) {
+    table.add([title.into(), item.unwrap_or_else(|| "nothing".into())]);
+}
+
+/// `items` are the first of `count`.
+fn add_list(table: &mut Table, title: &str, items: Vec<String>, count: usize) {
+    let mut shown = items.into_iter().take(ITEMS_SHOWN);
+    add_one(table, title, shown.next());
+    for item in shown {
+        table.add([String::new(), item]);
+    }
+    if count > ITEMS_SHOWN {
+        table.add([String::new(), format!("and {} more", count - ITEMS_SHOWN)]);
+    }
+}
+
+fn links_in_words(links: &[Link]) -> Vec<String> {
+    let in_words = |Link { link, reference, dangling }: &Link| {
         format!("{reference} ({link}){}", if *dangling { ", which is not stored" } else { "" })
     };
-    section("type", vec![found.kind.clone()], 1);
-    section("pushed", json(&found.raw).into_iter().collect(), 1);
-    if json(&found.document) != json(&found.raw) {
-        section(
-            "transformed",
-            json(&found.document).into_iter().collect(),
-            found.document.iter().len(),
-        );
-    }
-    section("links to", found.links.iter().map(link).collect(), found.links.len());
-    section("linked from", found.linked_from.iter().map(link).collect(), found.linked_from_count);
-    let aggregate: Vec<_> = json(&found.aggregate).or(found.error.clone()).into_iter().collect();
-    section("aggregate", aggregate.clone(), aggregate.len());
-    section("a change touches", found.touches.clone(), found.touches_count);
-    table.to_string()
+    links.iter().map(in_words).collect()
 }

@@ -1,10 +1,7 @@
 //! `chunkrelay cancel`, `retry` and `rebuild`.
 
-use reqwest::Method;
-
-use super::client::{HubFlags, call};
-use super::status::job_in_words;
-use crate::cli::table::{counted, plain};
+use super::client::{HubFlags, post};
+use super::wording::{job_in_words, retry_in_words};
 use crate::cli::{Abort, Exit};
 use crate::hub::{Job, Retried};
 
@@ -21,8 +18,9 @@ pub(in crate::cli) struct Cancel {
 impl Cancel {
     pub fn main(&self) -> Result<Exit, Abort> {
         let client = self.hub.connect()?;
-        let job = client.ask(call(Method::POST, &["jobs", &self.job, "cancel"], &[]))?;
-        client.print(&job, || job_in_words(&job)).map(|()| Exit::Done)
+        let job = client.ask(post(&["jobs", &self.job, "cancel"], &[]))?;
+        client.output.print(&job, || job_in_words(&job))?;
+        Ok(Exit::Done)
     }
 }
 
@@ -43,26 +41,8 @@ pub(in crate::cli) struct Retry {
 impl Retry {
     pub fn main(&self) -> Result<Exit, Abort> {
         let client = self.hub.connect()?;
-        let retried: Retried =
-            client.ask(call(Method::POST, &["jobs", &self.job, "retry"], &[]))?;
-        client.print(&retried, || {
-            let mut text = format!(
-                "job {} is {}: {} sent again\n",
-                retried.id,
-                retried.status,
-                counted(retried.resent, "operation")
-            );
-            if retried.skipped_count > 0 {
-                text += &format!(
-                    "{} skipped, as these references have had later ones:\n",
-                    counted(retried.skipped_count, "operation")
-                );
-            }
-            text.extend(
-                retried.skipped.iter().map(|reference| format!("  {}\n", plain(reference))),
-            );
-            text
-        })?;
+        let retried: Retried = client.ask(post(&["jobs", &self.job, "retry"], &[]))?;
+        client.output.print(&retried, || retry_in_words(&retried))?;
         if self.sync { client.follow(&[&retried.id]) } else { Ok(Exit::Done) }
     }
 }
@@ -91,10 +71,7 @@ impl Rebuild {
         let client = self.hub.connect()?;
         let query =
             [("type", self.forwarded_type.as_deref()), ("resend", self.resend.then_some("true"))];
-        let job: Job = client.ask(call(Method::POST, &["rebuild"], &query))?;
-        if !self.sync {
-            return client.print(&job, || format!("{}\n", job.id)).map(|()| Exit::Done);
-        }
-        client.sync_and_follow(&job)
+        let job: Job = client.ask(post(&["rebuild"], &query))?;
+        if self.sync { client.sync_and_follow(&job) } else { client.leave(&job) }
     }
 }

@@ -1,11 +1,13 @@
 //! The commands that run a hub, and those that talk to one.
 
 mod client;
+mod follow;
 mod inspect;
 mod job;
 mod push;
 mod serve;
 mod status;
+mod wording;
 
 use super::{Abort, Exit};
 

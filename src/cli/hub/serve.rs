@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-use crate::cli::table::counted;
+use crate::cli::words::counted;
 use crate::cli::{Abort, Exit, General, signals};
 use crate::hub::{Hub, HubError, HubSettings};
 use crate::server::HubServer;
@@ -25,21 +25,24 @@ struct Folder {
 impl Folder {
     fn settings(&self) -> Result<HubSettings, String> {
         self.general.logging.start();
-        let file =
-            self.general.config.as_ref().ok_or(
-                "name the hub's settings with -c FILE; configs/hub-demo.toml is an example",
-            )?;
+        let Some(file) = &self.general.config else {
+            return Err(
+                "name the hub's settings with -c FILE; configs/hub-demo.toml is an example".into(),
+            );
+        };
         let settings = HubSettings::from_file(file)?;
-        Ok(self.data_dir.iter().fold(settings, HubSettings::data_dir))
+        Ok(match &self.data_dir {
+            Some(folder) => settings.data_dir(folder),
+            None => settings,
+        })
     }
 }
 
 impl From<HubError> for Abort {
     fn from(error: HubError) -> Self {
-        let exit = if matches!(error, HubError::Settings(_) | HubError::NotFound(_)) {
-            Exit::BadUsage
-        } else {
-            Exit::Stopped
+        let exit = match error {
+            HubError::Settings(_) | HubError::NotFound(_) => Exit::BadUsage,
+            _ => Exit::Stopped,
         };
         Self { exit, message: error.to_string() }
     }
@@ -79,7 +82,8 @@ impl Serve {
         signals::on_first(move || drop(stop))?;
         let hub = Hub::open(&settings)?;
         let server = HubServer::start(door, hub.clone())?;
-        let (url, overview) = (server.url(), hub.overview()?);
+        let url = server.url();
+        let overview = hub.overview()?;
         let names: Vec<_> = overview.children.iter().map(|child| child.name.as_str()).collect();
         tracing::info!(
             event = "listening",
@@ -114,11 +118,13 @@ pub(in crate::cli) struct Retire {
 
 impl Retire {
     pub fn main(&self) -> Result<Exit, Abort> {
-        let (name, list) = (&self.child_name, BufWriter::new(io::stdout()));
+        let name = &self.child_name;
+        let list = BufWriter::new(io::stdout());
         let held = counted(Hub::retire(&self.folder.settings()?, name, list)?, "document");
         tracing::info!(
             event = "retired",
-            "`{name}` held {held}; take it out of the settings, and push those again if no other child has them"
+            "`{name}` held {held}; take it out of the settings, and push those again if \
+             no other child has them"
         );
         Ok(Exit::Done)
     }

@@ -45,7 +45,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Each column that has to equal something, and that.
+    /// Columns, each with the value that it must have.
     fn conditions(&self) -> Vec<(&'static str, String)> {
         let reference =
             self.reference.as_deref().map(|reference| as_tracked(reference).into_owned());
@@ -58,12 +58,17 @@ impl Filter {
         all.into_iter().filter_map(|(column, value)| Some((column, value?))).collect()
     }
 
-    /// The same as SQL, with `$1` and so on for the values.
-    fn where_clause(&self) -> String {
-        let conditions = self.conditions();
-        conditions.iter().zip(1..).fold("WHERE true".into(), |sql, ((column, _), nth)| {
-            format!("{sql} AND {column} = ${nth}")
-        })
+    /// The query for an SQL back end, and the values of its `$1` and so on.
+    fn as_sql(&self) -> (String, Vec<String>) {
+        let mut sql =
+            "SELECT time, reference, event, source, batch, job, detail FROM events WHERE true"
+                .to_owned();
+        let mut values = Vec::new();
+        for (column, value) in self.conditions() {
+            values.push(value);
+            sql += &format!(" AND {column} = ${}", values.len());
+        }
+        (sql, values)
     }
 }
 
@@ -113,11 +118,23 @@ impl Backend {
     }
 }
 
+/// The error of a back end that cannot be reached or is busy, which may pass by itself.
+fn away(error: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::NotConnected, error.to_string())
+}
+
+pub(super) fn is_away(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotConnected
+}
+
 fn check_version(found: i32) -> io::Result<()> {
-    let message = format!(
-        "its tables have version {found}, and this chunkrelay knows versions up to {VERSION}; upgrade it"
-    );
-    if found > VERSION { Err(io::Error::other(message)) } else { Ok(()) }
+    if found <= VERSION {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "its tables have version {found}, and this chunkrelay knows versions up to {VERSION}; \
+         upgrade it"
+    )))
 }
 
 impl FromStr for Backend {
@@ -131,8 +148,12 @@ impl FromStr for Backend {
             #[cfg(feature = "postgres")]
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(text.parse()?))),
             #[cfg(not(feature = "postgres"))]
-            Some(("postgres" | "postgresql", _)) => Err("this build has no `postgres` feature".into()),
-            _ => Err("write a back end as file:events.jsonl, sqlite:events.db or postgres://USER@HOST/DATABASE".into()),
+            Some(("postgres" | "postgresql", _)) => {
+                Err("this build has no `postgres` feature".into())
+            }
+            _ => Err("write a back end as file:events.jsonl, sqlite:events.db or \
+                      postgres://USER@HOST/DATABASE"
+                .into()),
         }
     }
 }

@@ -2,16 +2,18 @@
 
 use super::*;
 
+fn tracked_to(backend: &str) -> String {
+    format!("[tracking]\nbackend = '{backend}'\nflush_after = '20ms'\n")
+}
+
 #[test]
 fn a_document_is_traced_through_every_stage_of_two_hubs_under_its_batch_tag() {
     let folder = Folder::new();
     let backend = format!("sqlite:{}", folder.path("events.db").display());
-    let (worker, leaf) = (
-        Mock::echo(),
-        MapChild::refusing(|request| {
-            request.body.contains("\"bad\"").then(|| Answer::new(400, "no such thing"))
-        }),
-    );
+    let worker = Mock::echo();
+    let leaf = MapChild::refusing(|request| {
+        request.body.contains("\"bad\"").then(|| Answer::new(400, "no such thing"))
+    });
     let rules = "[consolidate.types.part]\n[consolidate.types.whole]\nforward = ['leaf']\n";
     let mut lower = HubProcess::start(&(tracked_to(&backend) + &leaf.table("leaf") + rules));
     let children = child("lower", &format!("{}/v1/jobs", lower.url)) + &child("dead", &dead_url());
@@ -29,10 +31,11 @@ fn a_document_is_traced_through_every_stage_of_two_hubs_under_its_batch_tag() {
         ]),
     );
     upper.wait_for(&job, "to_be_sent failed to_be_sent");
-    [&mut upper, &mut lower].into_iter().for_each(|hub| stop(&mut hub.process));
+    stop(&mut upper.process);
+    stop(&mut lower.process);
 
     let at = |hub: &HubProcess, reference| {
-        let source = format!("hub_{}", hub.url.trim_start_matches("http://").replace(':', "_"));
+        let source = source_at("hub", &hub.url);
         path(&folder, &format!("{backend} --batch b --source {source}"), reference)
             .replace("hub:", "")
     };
@@ -50,7 +53,8 @@ fn a_document_is_traced_through_every_stage_of_two_hubs_under_its_batch_tag() {
 #[test]
 fn a_hub_that_is_killed_again_and_again_loses_and_doubles_no_event() {
     for backend in LOCAL_BACKENDS {
-        let (child, mut random) = (MapChild::new(), fastrand::Rng::with_seed(1));
+        let child = MapChild::new();
+        let mut random = fastrand::Rng::with_seed(1);
         let mut hub = HubProcess::start(&(tracked_to(backend) + &child.table("a")));
         for round in 0..20 {
             hub.push((0..300).map(|id| json!({"id": format!("{round}-{id}")})));
