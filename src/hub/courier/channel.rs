@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use chunkrelay_actors::{LaneOptions, Observer, Outdates, Part, Records};
+use chunkrelay_actors::{LaneOptions, Observer, Outdates, Part, Records, Rejection, Reply};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::hub::Core;
@@ -12,7 +12,7 @@ use crate::hub::children::Child;
 use crate::hub::parcels::Parcel;
 use crate::hub::routing::hash;
 use crate::hub::store::lock;
-use crate::protocol::index::{Progress, Ticket};
+use crate::protocol::index::{Progress, Receipt, Ticket};
 use crate::records::Document;
 
 /// The most text that is in memory on its way to one child.
@@ -74,6 +74,23 @@ impl<'a> Channel<'a> {
             Ok(parts) => parts,
             Err(_) => std::future::pending().await,
         }
+    }
+
+    /// What the child did with one part of a sending, with no secret in its reasons.
+    pub fn receipt_in(&self, result: Result<Reply, Rejection>) -> Receipt {
+        let mut receipt = match result {
+            Ok(reply) => Receipt::in_reply(&reply),
+            Err(rejection) => {
+                let refused = vec![(0, rejection.failure.message)];
+                return Receipt { refused, ..Receipt::default() };
+            }
+        };
+        if let Some(api) = &self.child.api {
+            for (_, why) in &mut receipt.refused {
+                *why = api.poller.quote(std::mem::take(why));
+            }
+        }
+        receipt
     }
 
     /// `None` if the child cannot tell just now.

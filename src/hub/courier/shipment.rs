@@ -15,7 +15,7 @@ use crate::hub::error::{HubError, Result};
 use crate::hub::parcels::{Entry, Parcel};
 use crate::hub::routing::hash;
 use crate::hub::trail;
-use crate::protocol::index::{Blame, OnSync, Progress, Receipt, SYNC_RECORD};
+use crate::protocol::index::{Blame, OnSync, Progress, SYNC_RECORD};
 use crate::protocol::{JobStatus, poll_pause};
 use crate::records::Action;
 use crate::sql::Sql;
@@ -243,12 +243,7 @@ impl<'a> Shipment<'a> {
         let (is_polled, mut again) = (self.channel.core.polling || self.is_sync(), Vec::new());
         for Part { first, records, result } in parts {
             let slots = &slots[first as usize..][..records.len()];
-            let receipt = match result {
-                Ok(reply) => Receipt::in_reply(&reply),
-                Err(rejection) => {
-                    Receipt { refused: vec![(0, rejection.failure.message)], ..Receipt::default() }
-                }
-            };
+            let receipt = self.channel.receipt_in(result);
             refused.extend(receipt.refused.into_iter().map(|(place, why)| (slots[place], why)));
             again.extend(receipt.again.into_iter().map(|place| slots[place]));
             if let Some(ticket) = receipt.ticket {

@@ -70,6 +70,7 @@ pub trait Index: Dialect {
 pub struct Receipt {
     /// The child's own job, if the operations are not yet done.
     pub ticket: Option<Ticket>,
+    /// With the child's own words, which are fit to keep only after [`Poller::quote`].
     pub refused: Vec<(usize, String)>,
     /// It had no room for these.
     pub again: Vec<usize>,

@@ -17,7 +17,6 @@ use crate::records::{ACTION_FIELD, Action, Document, push_object, push_string};
 use crate::units::Timestamp;
 
 const MOST_ID_BYTES: usize = 512;
-const MOST_REASON_CHARS: usize = 600;
 /// An update takes no version but adds 1 to the stored one, so ours leave room between them.
 const VERSIONS_PER_MICROSECOND: i64 = 1000;
 
@@ -173,13 +172,13 @@ impl Dialect for OpenSearch {
     }
 }
 
+/// It is left whole, since a secret that had been cut in two could no longer be found and hidden.
 fn reason_in(error: Option<&Value>) -> String {
-    let words = match error.map(|error| (error, error["type"].as_str(), error["reason"].as_str())) {
-        Some((_, Some(kind), Some(reason))) => format!("{kind}: {reason}"),
-        Some((error, ..)) => words_in(error),
-        None => "no reason given".into(),
-    };
-    words.chars().take(MOST_REASON_CHARS).collect()
+    let Some(error) = error else { return "no reason given".into() };
+    match (error["type"].as_str(), error["reason"].as_str()) {
+        (Some(kind), Some(reason)) => format!("{kind}: {reason}"),
+        _ => words_in(error),
+    }
 }
 
 impl Index for OpenSearch {

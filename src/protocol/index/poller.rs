@@ -61,6 +61,11 @@ impl Poller {
         Err(failure)
     }
 
+    /// The child's words on one short line, without the secrets of any of its servers.
+    pub fn quote(&self, words: String) -> String {
+        self.servers.iter().fold(words, |words, (_, client)| client.quote(&words))
+    }
+
     async fn ask(&self, server: &(Address, Client), ticket: &Ticket) -> Result<Progress, Failure> {
         let Some(body) = get(server, &ticket.path).await? else { return Ok(Progress::forgotten()) };
         let mut progress =

@@ -96,6 +96,27 @@ fn a_meilisearch_task_that_fails_is_narrowed_down_and_one_with_a_reused_id_is_no
     hub.settle(numbered([1]), "invalid_id");
 }
 
+#[test]
+fn an_engines_reason_for_a_reject_is_kept_without_secrets_or_control_characters() {
+    // The last key straddles the length at which a reason is cut.
+    let reason = format!("key-of-ours \u{1b}[2J {} key-of-ours", "x".repeat(572));
+    let error = json!({"type": "bad", "reason": reason, "code": "bad", "message": reason});
+    let mock = Mock::new(move |request| {
+        let (status, body) = match request.path.as_str() {
+            "/tasks/0" => (200, json!({"status": "failed", "error": error})),
+            path if path.starts_with("/indexes") => (202, json!({"taskUid": 0})),
+            _ => (200, json!({"items": [{"index": {"status": 400, "error": error}}]})),
+        };
+        Answer::new(status, &body.to_string())
+    });
+    for kind in ["opensearch", "meilisearch"] {
+        let hub = HubProcess::start(&(engine(kind, &mock.url) + "token = 'key-of-ours'"));
+        let job = hub.settle(numbered([1]), "failed");
+        assert_rejects(&job["children"][0], &[("1", "bad: *** [2J xxx")]);
+        assert!(!job.to_string().contains("key-"), "{job}");
+    }
+}
+
 pub(super) fn chinook() -> Vec<Value> {
     let text =
         std::fs::read_to_string(std::env::var("CHINOOK").expect("CHINOOK is not set")).unwrap();
