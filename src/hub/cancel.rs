@@ -1,6 +1,8 @@
-//! Cancels a job.
+//! Cancels a job: drops what it has in the inbox and the queues, and corrects the placements.
 
 use std::collections::{BTreeMap, HashSet};
+
+use chunkrelay_actors::Records;
 
 use super::error::Result;
 use super::jobs::JobNumber;
@@ -25,7 +27,8 @@ pub(super) struct Dropped {
     pub parcels: BTreeMap<ChildId, Vec<ParcelId>>,
 }
 
-/// What consolidation has stored stays, and so does what it has to forward.
+/// What consolidation has stored stays, and so does what it has to forward, and so do moves that
+/// are half done.
 pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result<Dropped> {
     let blocks: Vec<Option<BlockId>> =
         change.column("DELETE FROM inbox WHERE job = ? RETURNING block", [job])?;
@@ -35,18 +38,20 @@ pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result
     }
     let was_a_waiting_sync = change.run("DELETE FROM syncs WHERE job = ?", [job])? > 0;
     let mut dropped = Dropped { from_inbox: !blocks.is_empty(), ..Dropped::default() };
-    let own = "SELECT id, child FROM waits JOIN parcels ON id = parcel WHERE job = ? AND result_turn IS NULL ORDER BY id";
-    for (parcel, child) in change.rows(own, [job])? {
+    let own = "SELECT id, child FROM waits JOIN parcels ON id = parcel
+               WHERE job = ? AND result_turn IS NULL ORDER BY id";
+    let own: Vec<(ParcelId, ChildId)> = change.rows(own, [job])?;
+    let spared = moves_to_finish(change, own.iter().map(|&(parcel, _)| parcel))?;
+    for (parcel, child) in own.into_iter().filter(|(parcel, _)| !spared.contains(parcel)) {
         dropped.parcels.entry(child).or_default().push(parcel);
     }
     drop_parcels(change, plan, dropped.parcels.values().flatten().copied())?;
     let is_unrouted = dropped.from_inbox || was_a_waiting_sync;
-    let affected = plan
-        .routing
-        .children
-        .iter()
-        .filter(|child| is_unrouted || dropped.parcels.contains_key(child));
-    affected.into_iter().try_for_each(|&child| mark_cancelled(change, job, child))?;
+    for &child in &plan.routing.children {
+        if is_unrouted || dropped.parcels.contains_key(&child) {
+            mark_cancelled(change, job, child)?;
+        }
+    }
     change.run("UPDATE jobs SET is_dismissed = 1 WHERE id = ?", [job])?;
     Ok(dropped)
 }
@@ -57,29 +62,56 @@ pub(super) fn mark_cancelled(change: &Change<'_>, job: JobNumber, child: ChildId
     Ok(())
 }
 
+/// If a child has taken the delete of a document that has yet to reach its new child, this gives all
+/// the unsent parcels of moves, and otherwise none. With only some of them, a document that the job
+/// moves twice could end in two children.
+fn moves_to_finish(
+    change: &Change<'_>,
+    parcels: impl Iterator<Item = ParcelId>,
+) -> Result<HashSet<ParcelId>> {
+    let mut moves = HashSet::new();
+    let mut unsent_adds = HashSet::new();
+    let mut unsent_deletes = HashSet::new();
+    for id in parcels {
+        let Some(parcel) = Parcel::find(change, id)? else { continue };
+        if parcel.is_accepted(change)? {
+            continue;
+        }
+        for entry in parcel.entries.iter().filter(|entry| entry.role.is_part_of_a_move()) {
+            moves.insert(id);
+            let half =
+                if entry.role == Role::Mover { &mut unsent_adds } else { &mut unsent_deletes };
+            half.insert(entry.sequence);
+        }
+    }
+    Ok(if unsent_adds.is_subset(&unsent_deletes) { HashSet::new() } else { moves })
+}
+
 /// A document stays where it is if its add or delete never leaves, and the record must say so.
 fn drop_parcels(
     change: &Change<'_>,
     plan: &Plan,
     parcels: impl Iterator<Item = ParcelId>,
 ) -> Result<()> {
-    let (mut placer, mut unsent_adds, mut unsent_deletes) =
-        (Placer::new(change, plan)?, HashSet::new(), Vec::new());
+    let mut placer = Placer::new(change, plan)?;
+    let mut unsent_adds = HashSet::new();
+    let mut unsent_deletes = Vec::new();
     for id in parcels {
         let Some(parcel) = Parcel::find(change, id)? else { continue };
-        let is_unsent = !change.finds("SELECT 1 FROM acceptances WHERE parcel = ?", [id])?;
-        let records = parcel
-            .block
-            .filter(|_| is_unsent)
-            .and_then(|block| change.payloads.load(change, block).ok());
-        let lines: Vec<_> = records.iter().flat_map(|records| records.iter()).collect();
-        for entry in parcel
-            .entries
-            .iter()
-            .filter(|entry| entry.role == Role::Newcomer || entry.action == Action::Delete)
-        {
+        let records = match parcel.block {
+            Some(block) if !parcel.is_accepted(change)? => {
+                change.payloads.load(change, block).unwrap_or_default()
+            }
+            _ => Records::default(),
+        };
+        let lines: Vec<_> = records.iter().collect();
+        for entry in &parcel.entries {
+            let is_new_there = matches!(entry.role, Role::Newcomer | Role::Mover);
+            if !is_new_there && entry.action != Action::Delete {
+                continue;
+            }
             let Some(reference) = entry.reference(&lines, &plan.reference_field) else { continue };
-            if entry.role == Role::Newcomer {
+            if is_new_there {
                 unsent_adds.insert(entry.sequence);
                 placer.take_back(&reference, parcel.child, Action::Add, entry.sequence)?;
             } else {

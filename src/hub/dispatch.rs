@@ -29,9 +29,12 @@ pub(super) fn first_sequence_of(turn: i64) -> i64 {
     turn << PLACE_BITS
 }
 
+/// Operations from different sources never share a parcel.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
     Push,
+    /// Pushed too, but a cancel may have to spare them.
+    Move,
     Consolidation,
 }
 
@@ -190,35 +193,26 @@ impl<'a> Dispatch<'a> {
         (source, line): (Source, usize),
     ) -> Result<Result<(), String>> {
         let sequence = self.next_sequence();
-        Ok(self.placer.place(operation, among, sequence, digest)?.map(
-            |Placed { to, away_from, held_by }| {
-                let reference_hash = hash(&operation.reference);
-                let wave = self.waves.entry(reference_hash).or_default();
-                *wave += 1;
-                let entry = Entry {
-                    reference_hash,
-                    sequence,
-                    line: line as u32,
-                    action: operation.action,
-                    role: Role::Plain,
-                };
-                let withdrawal = Entry { action: Action::Delete, role: Role::Withdrawal, ..entry };
-                let role_at = |child| {
-                    if operation.action == Action::Add && !held_by.contains(&child) {
-                        Role::Newcomer
-                    } else {
-                        Role::Plain
-                    }
-                };
-                let entries =
-                    to.into_iter().map(|child| (child, Entry { role: role_at(child), ..entry }));
-                for (child, entry) in
-                    entries.chain(away_from.into_iter().map(|child| (child, withdrawal)))
-                {
-                    self.parcels.entry((*wave, child, source)).or_default().push(entry);
-                }
-            },
-        ))
+        let placed = match self.placer.place(operation, among, sequence, digest)? {
+            Ok(placed) => placed,
+            Err(why) => return Ok(Err(why)),
+        };
+        let reference_hash = hash(&operation.reference);
+        let wave = self.waves.entry(reference_hash).or_default();
+        *wave += 1;
+        let mut enter = |child, action, role: Role| {
+            let is_move = source == Source::Push && role.is_part_of_a_move();
+            let parcel = (*wave, child, if is_move { Source::Move } else { source });
+            let entry = Entry { reference_hash, sequence, line: line as u32, action, role };
+            self.parcels.entry(parcel).or_default().push(entry);
+        };
+        for &child in &placed.to {
+            enter(child, operation.action, role_at(child, operation.action, &placed));
+        }
+        for &child in &placed.away_from {
+            enter(child, Action::Delete, Role::Withdrawal);
+        }
+        Ok(Ok(()))
     }
 
     /// Queues the parcels. `pushed` is the block whose lines were routed, if any were.
@@ -250,7 +244,7 @@ impl<'a> Dispatch<'a> {
             .transpose()?;
         for ((_, child, source), entries) in self.parcels {
             let parcel = match source {
-                Source::Push => Parcel::new(child, pushed, entries),
+                Source::Push | Source::Move => Parcel::new(child, pushed, entries),
                 Source::Consolidation => {
                     Parcel { result_turn: Some(self.turn), ..Parcel::new(child, results, entries) }
                 }
@@ -259,5 +253,15 @@ impl<'a> Dispatch<'a> {
             parcel.queue(self.change, self.jobs, documents)?;
         }
         Ok(())
+    }
+}
+
+fn role_at(child: ChildId, action: Action, placed: &Placed) -> Role {
+    if action != Action::Add || placed.held_by.contains(&child) {
+        Role::Plain
+    } else if placed.held_by.iter().any(|holder| placed.away_from.contains(holder)) {
+        Role::Mover
+    } else {
+        Role::Newcomer
     }
 }

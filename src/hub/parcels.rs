@@ -40,6 +40,14 @@ pub(super) enum Role {
     Newcomer,
     /// The line adds the document to another child, and this one is to delete it.
     Withdrawal,
+    /// A newcomer that is withdrawn from the child that held it.
+    Mover,
+}
+
+impl Role {
+    pub fn is_part_of_a_move(self) -> bool {
+        matches!(self, Self::Withdrawal | Self::Mover)
+    }
 }
 
 impl Entry {
@@ -111,6 +119,11 @@ impl Parcel {
         let next =
             db.value("SELECT min(id) FROM parcels WHERE child = ? AND id > ?", (child, after))?;
         next.map_or(Ok(None), |id| Self::find(db, id))
+    }
+
+    /// Whether its child has taken it as a job of its own.
+    pub fn is_accepted(&self, db: &Connection) -> Result<bool> {
+        Ok(db.finds("SELECT 1 FROM acceptances WHERE parcel = ?", [self.id])?)
     }
 
     /// Puts it at the end of its child's queue, with the batch tag of the last of `jobs`.

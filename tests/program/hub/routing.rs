@@ -200,6 +200,27 @@ fn a_document_whose_move_or_delete_is_cancelled_is_still_found_where_it_was() {
 }
 
 #[test]
+fn a_cancel_finishes_a_move_that_is_half_done_and_drops_the_rest() {
+    let east = MapChild::new();
+    let west_url = dead_url();
+    let hub = HubProcess::start(&by_country(&east.mock.url, &west_url, "default = true"));
+    hub.ends(&hub.push([living_in(0, "de"), living_in(1, "de")]), "finished");
+    let there_and_back = [living_in(1, "fr"), living_in(1, "de")];
+    let mistake =
+        hub.push([living_in(0, "fr"), living_in(2, "fr")].into_iter().chain(there_and_back));
+    hub.wait_for(&mistake, "to_be_sent finished to_be_sent");
+    let later = hub.push([json!({"id": 0, "_op": "update", "n": 1})]);
+    assert_eq!(hub.act(&mistake, "cancel")["status"], "to_be_sent");
+
+    let west = MapChild::at(&west_url, |_| None);
+    hub.wait_for(&mistake, "mixed finished cancelled");
+    hub.ends(&later, "finished");
+    assert_eq!(west.shelf.documents()["0"], json!({"id": 0, "country": "fr", "n": 1}));
+    assert_eq!(places(&[east, west], 3), ["w", "e", ""]);
+    assert_eq!(hub.overview()["children"][1]["documents"], 1);
+}
+
+#[test]
 fn a_new_mirror_is_announced_and_a_child_that_holds_documents_must_be_retired() {
     let children = children::<2>();
     let mut hub = HubProcess::start(&settings("", &children[..1]));
