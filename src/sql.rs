@@ -1,4 +1,4 @@
-//! Short ways to run SQLite statements, each of which is prepared once.
+//! Short ways to use SQLite: statements that are prepared once, typed columns, and migrations.
 
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
@@ -29,6 +29,7 @@ pub trait Sql {
     }
 }
 
+/// Anything that a whole row converts to.
 pub trait Tuple: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error> {}
 
 impl<T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>> Tuple for T {}

@@ -42,7 +42,8 @@ impl Dialect for Http {
         let mut call = self.native.build(address, records)?;
         if call.body == [SYNC_RECORD] {
             let path = format!("{}/v1/sync", call.url.path().trim_end_matches(JOBS_PATH));
-            (call.url, call.body) = (address.at(&path), Vec::new());
+            call.url = address.at(&path);
+            call.body.clear();
         }
         Ok(call)
     }

@@ -58,15 +58,18 @@ impl Dialect for Meilisearch {
     /// A bad id would fail its whole task, and with polling off nobody would hear of it.
     fn check(&self, record: &[u8]) -> Result<(), String> {
         let Document { reference, .. } = Document::parse(record, &self.reference_field)?;
-        (is_plain(&reference) && reference.len() <= MOST_ID_BYTES).then_some(()).ok_or_else(|| {
-            format!(
-                "Meilisearch takes a reference of at most {MOST_ID_BYTES} letters, digits, - and _"
-            )
-        })
+        if is_plain(&reference) && reference.len() <= MOST_ID_BYTES {
+            return Ok(());
+        }
+        Err(format!(
+            "Meilisearch takes a reference of at most {MOST_ID_BYTES} letters, digits, - and _"
+        ))
     }
 
     fn build(&self, address: &Address, records: &Records) -> Result<Call, String> {
-        let (mut body, mut action) = (Vec::with_capacity(records.byte_len() + 1), Action::Add);
+        let mut body = Vec::with_capacity(records.byte_len() + 1);
+        // The records share one action, as its habits ask.
+        let mut action = Action::Add;
         for record in records.iter() {
             let document = Document::parse(record, &self.reference_field)?;
             body.push(if body.is_empty() { b'[' } else { b',' });

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use chunkrelay_actors::{FailureKind, Records};
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,6 +19,7 @@ use crate::units::Timestamp;
 const MOST_ID_BYTES: usize = 512;
 /// An update takes no version but adds 1 to the stored one, so ours leave room between them.
 const VERSIONS_PER_MICROSECOND: i64 = 1000;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 pub struct OpenSearch {
     /// Escaped, and with a slash in front.
@@ -55,8 +56,6 @@ impl OpenSearch {
         {
             return Err(r#"the name of an OpenSearch index starts with none of _-+ and has no capital, space or any of "*,/:<>?\|#"#.into());
         }
-        const ESCAPED: &percent_encoding::AsciiSet =
-            &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
         Ok(Self {
             index_path: format!("/{}", percent_encode(index.as_bytes(), ESCAPED)),
             reference_field: reference_field.into(),
@@ -70,6 +69,23 @@ impl OpenSearch {
         self.latest_version.fetch_max(Timestamp::now().0 * VERSIONS_PER_MICROSECOND, Relaxed);
         self.latest_version.fetch_add(VERSIONS_PER_MICROSECOND, Relaxed)
     }
+
+    fn push_source(&self, body: &mut Vec<u8>, document: &Document<'_>) {
+        // The engine refuses a document that holds its own `_id`.
+        let is_own_id = |name| name == "_id" && name == self.reference_field;
+        let fields = document.fields.iter();
+        push_object(body, fields.filter(|&(name, _)| name != ACTION_FIELD && !is_own_id(name)));
+    }
+}
+
+/// Writes the line `{"VERB":{"_id":ID OPTIONS}}`.
+fn push_action(body: &mut Vec<u8>, verb: &str, id: &str, options: &str) {
+    body.extend(br#"{""#);
+    body.extend(verb.as_bytes());
+    body.extend(br#"":{"_id":"#);
+    push_string(body, id);
+    body.extend(options.as_bytes());
+    body.extend(b"}}\n");
 }
 
 fn is_sync(records: &Records) -> bool {
@@ -85,42 +101,38 @@ impl Dialect for OpenSearch {
     fn check(&self, record: &[u8]) -> Result<(), String> {
         let is_too_long = record.len() > MOST_ID_BYTES
             && Document::parse(record, &self.reference_field)?.reference.len() > MOST_ID_BYTES;
-        (!is_too_long)
-            .then_some(())
-            .ok_or_else(|| format!("OpenSearch takes a reference of at most {MOST_ID_BYTES} bytes"))
+        if is_too_long {
+            return Err(format!("OpenSearch takes a reference of at most {MOST_ID_BYTES} bytes"));
+        }
+        Ok(())
     }
 
     fn build(&self, address: &Address, records: &Records) -> Result<Call, String> {
+        if is_sync(records) {
+            let path = format!("{}/_refresh", self.index_path);
+            let url = address.below(&path, vec!["ignore_unavailable=true".into()]);
+            return Ok(Call::post(url, "application/json", Vec::new()));
+        }
         let versioned =
             format!(r#","version":{},"version_type":"external_gte""#, self.next_version());
         let mut body = Vec::with_capacity(records.byte_len() + records.len() * 100);
-        if is_sync(records) {
-            let url = address.below(
-                &format!("{}/_refresh", self.index_path),
-                vec!["ignore_unavailable=true".into()],
-            );
-            return Ok(Call::post(url, "application/json", Vec::new()));
-        }
         for record in records.iter() {
             let document = Document::parse(record, &self.reference_field)?;
-            let (verb, options, [before, after]) = match document.action {
-                Action::Add => ("index", versioned.as_str(), ["", "\n"]),
-                Action::Update => ("update", r#","retry_on_conflict":3"#, [r#"{"doc":"#, "}\n"]),
-                Action::Delete => ("delete", versioned.as_str(), ["", ""]),
-            };
-            [r#"{""#, verb, r#"":{"_id":"#].iter().for_each(|piece| body.extend(piece.as_bytes()));
-            push_string(&mut body, &document.reference);
-            [options, "}}\n", before].iter().for_each(|piece| body.extend(piece.as_bytes()));
-            if document.action != Action::Delete {
-                // The engine refuses a document that holds its own `_id`.
-                let is_own_id = |name| name == "_id" && name == self.reference_field;
-                let content = document
-                    .fields
-                    .iter()
-                    .filter(|&(name, _)| name != ACTION_FIELD && !is_own_id(name));
-                push_object(&mut body, content);
+            let id = &document.reference;
+            match document.action {
+                Action::Add => {
+                    push_action(&mut body, "index", id, &versioned);
+                    self.push_source(&mut body, &document);
+                    body.push(b'\n');
+                }
+                Action::Update => {
+                    push_action(&mut body, "update", id, r#","retry_on_conflict":3"#);
+                    body.extend(br#"{"doc":"#);
+                    self.push_source(&mut body, &document);
+                    body.extend(b"}\n");
+                }
+                Action::Delete => push_action(&mut body, "delete", id, &versioned),
             }
-            body.extend(after.as_bytes());
         }
         let only_outcomes = "filter_path=items.*.status,items.*.error".into();
         let url = address.below(&format!("{}/_bulk", self.index_path), vec![only_outcomes]);
@@ -141,7 +153,8 @@ impl Dialect for OpenSearch {
         if items.len() != records.len() {
             return Err(Wrong::count(records.len(), items.len()));
         }
-        let (mut receipt, mut setback) = (Receipt::default(), None);
+        let mut receipt = Receipt::default();
+        let mut setback = None;
         for (place, item) in items.iter().enumerate() {
             let (Item::Index(outcome) | Item::Update(outcome) | Item::Delete(outcome)) = item;
             let reason =

@@ -15,7 +15,12 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Poller {
     index: Arc<dyn Index>,
-    servers: Vec<(Address, Client)>,
+    servers: Vec<Server>,
+}
+
+struct Server {
+    address: Address,
+    client: Client,
 }
 
 /// A page of a hub's `/rejects`.
@@ -38,16 +43,19 @@ impl Poller {
         addresses: &[Address],
     ) -> Result<Self, String> {
         let clients = Clients::new(addresses, protocol)?;
-        let server =
-            |address: &Address| Ok((address.clone(), clients.for_server(address, protocol)?));
-        Ok(Self { index, servers: addresses.iter().map(server).collect::<Result<_, String>>()? })
+        let mut servers = Vec::new();
+        for address in addresses {
+            let client = clients.for_server(address, protocol)?;
+            servers.push(Server { address: address.clone(), client });
+        }
+        Ok(Self { index, servers })
     }
 
     /// The server that accepted the job is asked first.
     pub async fn progress(&self, ticket: &Ticket) -> Result<Progress, Failure> {
         let mut servers: Vec<_> = self.servers.iter().collect();
-        servers.sort_by_key(|(address, _)| {
-            address.at("").origin().ascii_serialization() != ticket.origin
+        servers.sort_by_key(|server| {
+            server.address.at("").origin().ascii_serialization() != ticket.origin
         });
         let mut failure =
             Failure::new(FailureKind::TimedOut, format!("no answer within {POLL_TIMEOUT:?}"));
@@ -63,64 +71,62 @@ impl Poller {
 
     /// The child's words on one short line, without the secrets of any of its servers.
     pub fn quote(&self, words: String) -> String {
-        self.servers.iter().fold(words, |words, (_, client)| client.quote(&words))
+        self.servers.iter().fold(words, |words, server| server.client.quote(&words))
     }
 
-    async fn ask(&self, server: &(Address, Client), ticket: &Ticket) -> Result<Progress, Failure> {
-        let Some(body) = get(server, &ticket.path).await? else { return Ok(Progress::forgotten()) };
-        let mut progress =
-            self.index.progress(ticket, &body).map_err(|why| unreadable(server, &why))?;
-        progress.error = server.1.quote(&progress.error);
-        if self.index.habits().is_a_hub()
-            && matches!(progress.status, JobStatus::Failed | JobStatus::Mixed)
-        {
-            progress.blame = rejects_at_hub(server, ticket, &body).await?;
+    async fn ask(&self, server: &Server, ticket: &Ticket) -> Result<Progress, Failure> {
+        let Some(body) = server.get(&ticket.path).await? else { return Ok(Progress::forgotten()) };
+        let mut progress = self.index.progress(ticket, &body).map_err(|why| {
+            server.client.reported("the job's status cannot be read", &why.to_string())
+        })?;
+        progress.error = server.client.quote(&progress.error);
+        let may_list_rejects = self.index.habits().is_a_hub()
+            && matches!(progress.status, JobStatus::Failed | JobStatus::Mixed);
+        // What a cancel has dropped is not listed.
+        if may_list_rejects && !was_cancelled(&body) {
+            progress.blame = server.rejects_of(ticket).await?;
         }
         Ok(progress)
     }
 }
 
-async fn rejects_at_hub(
-    server: &(Address, Client),
-    ticket: &Ticket,
-    job: &[u8],
-) -> Result<Blame, Failure> {
-    // What a cancel has dropped is not listed.
-    let was_cancelled =
-        serde_json::from_slice::<serde_json::Value>(job).is_ok_and(|job| job["cancelled"] == true);
-    let (mut named, mut after) = (Vec::new(), (!was_cancelled).then_some(0));
-    while let Some(last) = after {
-        let path = format!("{}/rejects?after={last}", ticket.path);
-        let page = get(server, &path).await?.and_then(|body| serde_json::from_slice(&body).ok());
-        let Some(Rejects { rejects, next }) = page else { return Ok(Blame::All) };
-        for Reject { reference, error } in rejects {
-            let Some(reference) = reference else { return Ok(Blame::All) };
-            named.push((reference, server.1.quote(&error)));
+fn was_cancelled(job: &[u8]) -> bool {
+    serde_json::from_slice::<serde_json::Value>(job).is_ok_and(|job| job["cancelled"] == true)
+}
+
+impl Server {
+    /// Reads a hub's list of a job's rejects. If that is not complete, all are blamed.
+    async fn rejects_of(&self, ticket: &Ticket) -> Result<Blame, Failure> {
+        let mut named = Vec::new();
+        let mut after = Some(0);
+        while let Some(last) = after {
+            let body = self.get(&format!("{}/rejects?after={last}", ticket.path)).await?;
+            let page = body.and_then(|body| serde_json::from_slice(&body).ok());
+            let Some(Rejects { rejects, next }) = page else { return Ok(Blame::All) };
+            for Reject { reference, error } in rejects {
+                let Some(reference) = reference else { return Ok(Blame::All) };
+                named.push((reference, self.client.quote(&error)));
+            }
+            after = next.filter(|&next| next > last);
         }
-        after = next.filter(|&next| next > last);
+        Ok(if named.is_empty() { Blame::All } else { Blame::Named(named) })
     }
-    Ok(if named.is_empty() { Blame::All } else { Blame::Named(named) })
-}
 
-/// `None` if the server knows nothing of `path`.
-async fn get(
-    (address, client): &(Address, Client),
-    path: &str,
-) -> Result<Option<Vec<u8>>, Failure> {
-    let (path, query) =
-        path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
-    let mut url = address.at(path);
-    if query.is_some() {
-        url.set_query(query);
+    /// `None` if the server knows nothing of `path`.
+    async fn get(&self, path: &str) -> Result<Option<Vec<u8>>, Failure> {
+        let url = match path.split_once('?') {
+            Some((path, query)) => {
+                let mut url = self.address.at(path);
+                url.set_query(Some(query));
+                url
+            }
+            None => self.address.at(path),
+        };
+        let response = self.client.send(|| Request::new(Method::GET, url.clone())).await?;
+        match response.status() {
+            status if status.is_success() => read_body(response).await.map(Some),
+            StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
+            _ => Err(self.client.refusal(response).await),
+        }
     }
-    let response = client.send(|| Request::new(Method::GET, url.clone())).await?;
-    match response.status() {
-        status if status.is_success() => read_body(response).await.map(Some),
-        StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
-        _ => Err(client.refusal(response).await),
-    }
-}
-
-fn unreadable((_, client): &(Address, Client), why: &serde_json::Error) -> Failure {
-    client.reported("the job's status cannot be read", &why.to_string())
 }
