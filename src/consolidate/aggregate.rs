@@ -1,13 +1,15 @@
-//! Gathers a document's neighbours, and builds the aggregate that is forwarded.
+//! Builds the aggregates that are forwarded, a page at a time and on all cores.
 
 use std::sync::mpsc::TrySendError::{Disconnected, Full};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use rusqlite::Result;
 
+use super::gather::{Gathered, MOST_GATHERED, MOST_GATHERED_BYTES, Targets};
 use super::graph::{DocumentId, Graph, Stored};
 use super::node::object_from;
 use super::rules::{Step, Type};
@@ -19,9 +21,6 @@ use crate::records::{ACTION_FIELD, Action, Document, Fields, push_object};
 /// only briefly.
 const PAGE_BYTES: usize = 8 << 20;
 const PAGE_TIME: Duration = Duration::from_millis(200);
-/// A filter needs about ten times the size of what it is given.
-const MOST_GATHERED_BYTES: usize = 24 << 20;
-const MOST_GATHERED: usize = 150_000;
 const DOCUMENTS_PER_THREAD: usize = 32;
 
 pub struct Aggregate<'a> {
@@ -33,184 +32,123 @@ pub struct Aggregate<'a> {
     pub deletion: Vec<u8>,
 }
 
-/// All that is needed to build one aggregate, with no database.
-struct Gathered<'a> {
-    root: Stored,
-    kind: &'a Type,
-    /// The documents at the end of each of its type's paths.
-    lists: Vec<Vec<Arc<Stored>>>,
-    is_too_large: bool,
-}
-
-/// Neighbours that are linked to tend to be shared, so each is read once for a page.
-type Targets = HashMap<String, Option<Arc<Stored>>>;
-/// And each is parsed once by a thread.
+/// Neighbours that are linked to tend to be shared, so each is parsed once by a thread.
 type Parsed = HashMap<DocumentId, Json>;
 
 impl<'a> Graph<'a> {
     /// The links must be indexed.
     pub(super) fn aggregate(self, root: Stored) -> Result<Aggregate<'a>> {
-        let (gathered, field) =
-            (self.gather(root, &mut Targets::default())?, &self.rules.reference_field);
-        Ok(gathered.build(field, &mut Parsed::default()))
+        let gathered = self.gather(root, &mut Targets::default())?;
+        Ok(gathered.build(&self.rules.reference_field, &mut Parsed::default()))
     }
 
     /// Aggregates the first of `ids`, as many as make a page. `None` stands for one that is gone.
-    /// This thread reads the database, and runs filters only when its helpers cannot keep up.
+    /// This thread reads the database, and runs filters only when the others cannot keep up.
     pub fn aggregate_page(self, ids: &[DocumentId]) -> Result<Vec<Option<Aggregate<'a>>>> {
         self.index_links()?;
-        let helpers = (ids.len() / DOCUMENTS_PER_THREAD).min(cores() - 1);
-        let (sender, receiver) =
-            mpsc::sync_channel::<(usize, Gathered<'a>)>(helpers * DOCUMENTS_PER_THREAD);
-        let (receiver, reference_field) = (Mutex::new(receiver), &self.rules.reference_field);
-        let (started, mut parsed) = (Instant::now(), Parsed::default());
-        let build_all = || {
-            let (next, mut parsed) = (
-                || receiver.lock().unwrap_or_else(PoisonError::into_inner).recv().ok(),
-                Parsed::default(),
-            );
-            // One that is left unbuilt for lack of time ends the page there.
-            let build = |(place, gathered): (usize, Gathered<'a>)| {
-                (
-                    place,
-                    (place == 0 || started.elapsed() < PAGE_TIME * 2)
-                        .then(|| gathered.build(reference_field, &mut parsed)),
-                )
-            };
-            std::iter::from_fn(next).map(build).collect::<Vec<_>>()
-        };
+        let threads = (ids.len() / DOCUMENTS_PER_THREAD).min(cores() - 1);
+        let (sender, receiver) = mpsc::sync_channel(threads * DOCUMENTS_PER_THREAD);
+        let reference_field = &self.rules.reference_field;
+        let started = Instant::now();
+        let backlog = Backlog { waiting: Mutex::new(receiver), reference_field, started };
         thread::scope(|scope| {
-            let helper = |_| {
-                thread::Builder::new()
-                    .stack_size(jq::STACK_BYTES)
-                    .spawn_scoped(scope, build_all)
-                    .ok()
+            let spawn = |_| {
+                let thread = thread::Builder::new().stack_size(jq::STACK_BYTES);
+                thread.spawn_scoped(scope, || backlog.build_all()).ok()
             };
-            let helpers: Vec<_> = (0..helpers).filter_map(helper).collect();
-            let (mut page, mut bytes, mut targets) = (Vec::new(), 0, Targets::default());
-            while (page.is_empty() || (bytes < PAGE_BYTES && started.elapsed() < PAGE_TIME))
-                && let Some(&id) = ids.get(page.len())
-            {
-                let gathered =
-                    self.get(id)?.map(|root| self.gather(root, &mut targets)).transpose()?;
-                bytes += gathered.as_ref().map_or(0, Gathered::bytes);
-                let unsent =
-                    gathered.and_then(|gathered| sender.try_send((page.len(), gathered)).err());
-                page.push(unsent.map(|(Full((_, gathered)) | Disconnected((_, gathered)))| {
-                    gathered.build(reference_field, &mut parsed)
-                }));
+            let builders: Vec<_> = (0..threads).filter_map(spawn).collect();
+            let mut page = Vec::new();
+            let mut bytes = 0;
+            let mut targets = Targets::default();
+            let mut parsed = Parsed::default();
+            for (place, &id) in ids.iter().enumerate() {
+                if place > 0 && (bytes >= PAGE_BYTES || started.elapsed() >= PAGE_TIME) {
+                    break;
+                }
+                page.push(None);
+                let Some(root) = self.get(id)? else { continue };
+                let gathered = self.gather(root, &mut targets)?;
+                bytes += gathered.bytes();
+                if let Err(Full(unsent) | Disconnected(unsent)) = sender.try_send((place, gathered))
+                {
+                    let (_, gathered) = unsent;
+                    page[place] = Some(gathered.build(reference_field, &mut parsed));
+                }
             }
             drop(sender);
-            let own = build_all();
-            let theirs = helpers.into_iter().flat_map(|helper| {
-                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            let own = backlog.build_all();
+            let theirs = builders.into_iter().flat_map(|builder| {
+                builder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
             for (place, aggregate) in theirs.chain(own) {
                 match (aggregate, page.get_mut(place)) {
                     (Some(aggregate), Some(slot)) => *slot = Some(aggregate),
+                    // One that is left unbuilt ends the page there.
                     _ => page.truncate(place),
                 }
             }
             Ok(page)
         })
     }
+}
 
-    fn gather(self, root: Stored, targets: &mut Targets) -> Result<Gathered<'a>> {
-        let kind = self.rules.get(root.kind)?;
-        if root.content.body().is_none() || !kind.is_forwarded() {
-            return Ok(Gathered { root, kind, lists: Vec::new(), is_too_large: false });
-        }
-        // Paths often start alike, so each stretch is walked once.
-        let mut reached: HashMap<&[Step], Vec<Arc<Stored>>> = HashMap::default();
-        for gather in &kind.gathers {
-            for (index, step) in gather.path.iter().enumerate() {
-                if !reached.contains_key(&gather.path[..=index]) {
-                    let next = match reached.get(&gather.path[..index]) {
-                        Some(from) => self.follow(step, from.iter().map(Arc::as_ref), targets)?,
-                        None => self.follow(step, [&root].into_iter(), targets)?,
-                    };
-                    let Some(next) = next else {
-                        return Ok(Gathered { root, kind, lists: Vec::new(), is_too_large: true });
-                    };
-                    reached.insert(&gather.path[..=index], next);
-                }
-            }
-        }
-        let lists = kind.gathers.iter().map(|gather| reached[&gather.path[..]].clone()).collect();
-        Ok(Gathered { root, kind, lists, is_too_large: false })
+/// Gathered documents that wait for a thread, each with its place in the page.
+struct Backlog<'a> {
+    waiting: Mutex<Receiver<(usize, Gathered<'a>)>>,
+    reference_field: &'a str,
+    started: Instant,
+}
+
+impl<'a> Backlog<'a> {
+    fn next(&self) -> Option<(usize, Gathered<'a>)> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner).recv().ok()
     }
 
-    /// The distinct documents one step on, sorted by reference. `None` if there is too much there.
-    fn follow<'s>(
-        self,
-        step: &Step,
-        from: impl Iterator<Item = &'s Stored>,
-        targets: &mut Targets,
-    ) -> Result<Option<Vec<Arc<Stored>>>> {
-        let (mut next, mut seen, mut bytes) = (Vec::new(), HashSet::default(), 0);
-        let mut take = |document: Arc<Stored>| {
-            if seen.insert(document.id) {
-                bytes += document.content.raw.len();
-                next.push(document);
-            }
-            next.len() <= MOST_GATHERED && bytes <= MOST_GATHERED_BYTES
-        };
-        for document in from {
-            let has_room = match step {
-                Step::In(_, link) => {
-                    self.each_source(*link, &document.reference, |source| take(Arc::new(source)))?
-                }
-                Step::Out(links) => {
-                    document.targets(links).try_fold(true, |has_room, target| -> Result<bool> {
-                        Ok(has_room && self.target(target, targets)?.is_none_or(&mut take))
-                    })?
-                }
-            };
-            if !has_room {
-                return Ok(None);
-            }
+    /// Until no more can come. Those that there is no time for are `None`.
+    fn build_all(&self) -> Vec<(usize, Option<Aggregate<'a>>)> {
+        let mut parsed = Parsed::default();
+        let mut built = Vec::new();
+        while let Some((place, gathered)) = self.next() {
+            let has_time = place == 0 || self.started.elapsed() < PAGE_TIME * 2;
+            built
+                .push((place, has_time.then(|| gathered.build(self.reference_field, &mut parsed))));
         }
-        next.sort_unstable_by(|one, other| one.reference.cmp(&other.reference));
-        Ok(Some(next))
-    }
-
-    fn target(self, reference: &str, targets: &mut Targets) -> Result<Option<Arc<Stored>>> {
-        if !targets.contains_key(reference) {
-            let found = self.find(reference)?.filter(|found| found.content.body().is_some());
-            targets.insert(reference.into(), found.map(Arc::new));
-        }
-        Ok(targets[reference].clone())
+        built
     }
 }
 
 impl<'a> Gathered<'a> {
-    fn bytes(&self) -> usize {
-        let all = self.lists.iter().flatten().map(Arc::as_ref).chain([&self.root]);
-        all.filter_map(|each| each.content.body()).map(<[u8]>::len).sum()
-    }
-
     fn build(self, reference_field: &str, parsed: &mut Parsed) -> Aggregate<'a> {
-        let (mut deletion, kind) = (Vec::new(), self.kind);
+        let mut deletion = Vec::new();
         let result = Document::parse(&self.root.content.raw, reference_field).and_then(|raw| {
             raw.push_deletion(&mut deletion);
-            let built =
-                match (self.root.content.body().filter(|_| kind.is_forwarded()), &kind.aggregate) {
-                    (None, _) => Ok(None),
-                    _ if self.is_too_large => Err(format!(
-                        "gathers over the limit of {MOST_GATHERED} documents or {} MiB in one step",
-                        MOST_GATHERED_BYTES >> 20
-                    )),
-                    (Some(body), Some(filter)) => {
-                        object_from(filter, self.as_value(body, parsed), [])
-                    }
-                    (Some(body), None) => self.as_text(body).map(Some),
-                };
-            let result = built.and_then(|built| {
-                built.map(|built| with_reference(built, &raw, reference_field)).transpose()
-            });
-            result.map_err(|why| format!("the aggregate of `{}` {why}", kind.name))
+            let line = self.line(&raw, reference_field, parsed);
+            line.map_err(|why| format!("the aggregate of `{}` {why}", self.kind.name))
         });
-        Aggregate { reference: self.root.reference, kind, result, deletion }
+        Aggregate { reference: self.root.reference, kind: self.kind, result, deletion }
+    }
+
+    /// What is forwarded, if anything is. An error continues a sentence about the aggregate.
+    fn line(
+        &self,
+        raw: &Document<'_>,
+        reference_field: &str,
+        parsed: &mut Parsed,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let Some(body) = self.root.content.body().filter(|_| self.kind.is_forwarded()) else {
+            return Ok(None);
+        };
+        if self.is_too_large {
+            return Err(format!(
+                "gathers over the limit of {MOST_GATHERED} documents or {} MiB in one step",
+                MOST_GATHERED_BYTES >> 20
+            ));
+        }
+        let built = match &self.kind.aggregate {
+            Some(filter) => object_from(filter, self.as_value(body, parsed), [])?,
+            None => Some(self.as_text(body)?),
+        };
+        built.map(|built| with_reference(built, raw, reference_field)).transpose()
     }
 
     /// The root's `body` with its gathered fields, for a filter.
@@ -219,10 +157,10 @@ impl<'a> Gathered<'a> {
         for (gather, list) in self.kind.gathers.iter().zip(&self.lists) {
             let is_shared = matches!(gather.path.last(), Some(Step::Out(_)));
             let value_of = |each: &Arc<Stored>| {
-                let value = parsed
-                    .get(&each.id)
-                    .cloned()
-                    .map_or_else(|| jq::read(each.content.body().unwrap_or_default()), Ok)?;
+                if let Some(value) = parsed.get(&each.id) {
+                    return Ok(value.clone());
+                }
+                let value = jq::read(each.content.body().unwrap_or_default())?;
                 if is_shared {
                     parsed.insert(each.id, value.clone());
                 }
@@ -236,8 +174,8 @@ impl<'a> Gathered<'a> {
 
     /// The same with no filter to run, so that every value stays as it was written.
     fn as_text(&self, body: &[u8]) -> Result<Vec<u8>, String> {
-        let (own, gathers) =
-            (Fields::parse(body).map_err(|error| error.to_string())?, &self.kind.gathers);
+        let own = Fields::parse(body).map_err(|error| error.to_string())?;
+        let gathers = &self.kind.gathers;
         let as_list = |list: &Vec<Arc<Stored>>| {
             let bodies: Vec<_> = list.iter().filter_map(|each| each.content.body()).collect();
             format!("[{}]", String::from_utf8_lossy(&bodies.join(&b',')))
@@ -245,13 +183,10 @@ impl<'a> Gathered<'a> {
         let lists: Vec<_> = self.lists.iter().map(as_list).collect();
         let gathered =
             gathers.iter().zip(&lists).map(|(gather, list)| (gather.field.as_str(), list.as_str()));
+        let kept =
+            own.iter().filter(|(name, _)| gathers.iter().all(|gather| gather.field != *name));
         let mut text = Vec::new();
-        push_object(
-            &mut text,
-            own.iter()
-                .filter(|(name, _)| gathers.iter().all(|gather| gather.field != *name))
-                .chain(gathered),
-        );
+        push_object(&mut text, kept.chain(gathered));
         Ok(text)
     }
 }

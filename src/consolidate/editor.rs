@@ -22,7 +22,8 @@ pub struct Seed {
 }
 
 impl Seed {
-    /// Its document, if any other change to that has a seed that finds all that this one would.
+    /// Its document, unless it has lost links. Any thorough seed of that document then finds all
+    /// that this one would.
     pub fn if_plain(&self) -> Option<DocumentId> {
         (!matches!(self.reach, Reach::Losing(..))).then_some(self.id)
     }
@@ -109,34 +110,25 @@ impl<'a> Editor<'a> {
     /// The update's fields replace those of the raw document, which is then transformed.
     pub fn update(&mut self, stored: Stored, update: &Document<'_>, sequence: i64) -> Edited {
         let kind = self.graph.rules.get(stored.kind)?;
-        if update
-            .fields
-            .get(&self.graph.rules.type_field)
-            .is_some_and(|named| text_of(named) != kind.name)
-        {
+        let named_type = update.fields.get(&self.graph.rules.type_field);
+        if named_type.is_some_and(|named| text_of(named) != kind.name) {
             return Ok(Err(self.clash_with(&stored)?));
         }
-        let node =
-            Fields::parse(&stored.content.raw).map_err(|error| error.to_string()).and_then(|old| {
-                // The reference stays as it was first spelled.
-                let new = update.fields.iter().filter(|(name, _)| {
-                    ![ACTION_FIELD, &self.graph.rules.reference_field].contains(name)
-                });
-                let mut raw = Vec::new();
-                push_object(
-                    &mut raw,
-                    old.iter().chain(new).collect::<IndexMap<_, _>>().into_iter(),
-                );
-                Node::of_raw(kind, &raw, Action::Update)
-            });
-        node.map_or_else(|why| Ok(Err(why)), |node| self.replace(stored, node, sequence).map(Ok))
+        let raw = merged(&stored.content.raw, update, &self.graph.rules.reference_field);
+        match raw.and_then(|raw| Node::of_raw(kind, &raw, Action::Update)) {
+            Ok(node) => self.replace(stored, node, sequence).map(Ok),
+            Err(why) => Ok(Err(why)),
+        }
     }
 
     /// Stores a document again under today's rules. If they fail on it, it stays as it was.
     pub fn renew(&mut self, stored: Stored) -> Edited {
-        let (kind, sequence) = (self.graph.rules.get(stored.kind)?, stored.sequence);
-        let node = Node::of_raw(kind, &stored.content.raw, stored.action);
-        node.map_or_else(|why| Ok(Err(why)), |node| self.replace(stored, node, sequence).map(Ok))
+        let kind = self.graph.rules.get(stored.kind)?;
+        let sequence = stored.sequence;
+        match Node::of_raw(kind, &stored.content.raw, stored.action) {
+            Ok(node) => self.replace(stored, node, sequence).map(Ok),
+            Err(why) => Ok(Err(why)),
+        }
     }
 
     pub fn delete(&mut self, Stored { id, kind, reference, links, .. }: Stored) -> Result<()> {
@@ -161,16 +153,19 @@ impl<'a> Editor<'a> {
         let Stored { id, kind, reference, links: mut old_links, content, .. } = stored;
         let Content { raw, transformed } = &node.content;
         self.graph.db.run(
-            "UPDATE documents SET sequence = ?, was_updated = ?, links = ?, raw = ?, transformed = ? WHERE id = ?",
+            "UPDATE documents SET sequence = ?, was_updated = ?, links = ?, raw = ?, transformed = ?
+             WHERE id = ?",
             (sequence, node.action == Action::Update, Packed(&node.links), raw, transformed, id),
         )?;
         self.relink(id, &old_links, &node.links)?;
         let is_visible = content.body() != node.content.body() || old_links != node.links;
         old_links.retain(|link| node.links.binary_search(link).is_err());
-        let reach = match (is_visible, old_links.is_empty()) {
-            (false, _) => Reach::Nowhere,
-            (true, true) => Reach::AsStored,
-            (true, false) => Reach::Losing(reference, old_links),
+        let reach = if !is_visible {
+            Reach::Nowhere
+        } else if old_links.is_empty() {
+            Reach::AsStored
+        } else {
+            Reach::Losing(reference, old_links)
         };
         self.sow(id, kind, reach);
         Ok(())
@@ -189,4 +184,15 @@ impl<'a> Editor<'a> {
     fn relink(&self, source: DocumentId, old: &Links, new: &Links) -> Result<()> {
         if source <= self.last_indexed { self.graph.relink(source, old, new) } else { Ok(()) }
     }
+}
+
+/// The reference stays as it was first spelled.
+fn merged(raw: &[u8], update: &Document<'_>, reference_field: &str) -> Result<Vec<u8>, String> {
+    let old = Fields::parse(raw).map_err(|error| error.to_string())?;
+    let new =
+        update.fields.iter().filter(|(name, _)| ![ACTION_FIELD, reference_field].contains(name));
+    let fields: IndexMap<_, _> = old.iter().chain(new).collect();
+    let mut text = Vec::new();
+    push_object(&mut text, fields.into_iter());
+    Ok(text)
 }

@@ -1,4 +1,4 @@
-//! Reads the stored documents and their links.
+//! Reads the stored documents and their links, and keeps the record of the rules that made them.
 
 use rusqlite::{Connection, Result, Row};
 
@@ -27,10 +27,21 @@ pub struct Stored {
     pub(super) content: Content,
 }
 
+/// The types whose stored documents were made by earlier rules.
+#[derive(Default)]
+pub struct Outdated<'a> {
+    pub to_store: Vec<&'a Type>,
+    pub to_aggregate: Vec<&'a Type>,
+}
+
 /// A query that gives [`Stored`] rows.
 macro_rules! documents {
     ($rest:literal) => {
-        concat!("SELECT id, reference, type, sequence, was_updated, links, raw, transformed FROM documents ", $rest)
+        concat!(
+            "SELECT id, reference, type, sequence, was_updated, links, raw, transformed
+             FROM documents ",
+            $rest
+        )
     };
 }
 
@@ -82,11 +93,12 @@ impl<'a> Graph<'a> {
         let mut query = self.db.prepare_cached(documents!(
             "JOIN links ON id = source WHERE link = ? AND target = ?"
         ))?;
-        let mut sources = query.query_map((link, target), |row| Stored::try_from(row))?;
-        Ok(sources
-            .find_map(|source| source.map(|source| (!take(source)).then_some(())).transpose())
-            .transpose()?
-            .is_none())
+        for source in query.query_map((link, target), |row| Stored::try_from(row))? {
+            if !take(source?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub fn ids_of(self, kind: &Type) -> Result<Vec<DocumentId>> {
@@ -107,10 +119,9 @@ impl<'a> Graph<'a> {
         Ok(self.db.value("SELECT documents FROM types WHERE id = ?", [kind.id])?.unwrap_or(0))
     }
 
-    /// Notes the rules as those in force. Returns the types whose documents must be stored again,
-    /// and those whose documents must be aggregated again. `routing` stands for where aggregates go.
-    pub fn adopt_rules(self, routing: &str) -> Result<[Vec<&'a Type>; 2]> {
-        let [mut to_store, mut to_aggregate] = [Vec::new(), Vec::new()];
+    /// Notes the rules as those in force. `routing` stands for where aggregates go.
+    pub fn adopt_rules(self, routing: &str) -> Result<Outdated<'a>> {
+        let mut outdated = Outdated::default();
         for kind in &self.rules.types {
             let forwarded_by = format!("{} {routing}", kind.aggregated_by);
             let before =
@@ -118,13 +129,18 @@ impl<'a> Graph<'a> {
             if let Some((stored_by, aggregated_by)) =
                 self.db.row::<(String, String)>(before, [kind.id])?
             {
-                to_store.extend((stored_by != kind.stored_by).then_some(kind));
-                to_aggregate.extend(
-                    (aggregated_by != forwarded_by
-                        && (kind.is_forwarded()
-                            || !aggregated_by.starts_with(&kind.aggregated_by)))
-                    .then_some(kind),
-                );
+                if stored_by != kind.stored_by {
+                    outdated.to_store.push(kind);
+                }
+                // Routing matters only to a type that is forwarded.
+                let is_current = if kind.is_forwarded() {
+                    aggregated_by == forwarded_by
+                } else {
+                    aggregated_by.starts_with(&kind.aggregated_by)
+                };
+                if !is_current {
+                    outdated.to_aggregate.push(kind);
+                }
             }
             self.db.run(
                 "INSERT INTO types (id, name, stored_by, aggregated_by) VALUES (?1, ?2, ?3, ?4)
@@ -132,7 +148,7 @@ impl<'a> Graph<'a> {
                 (kind.id, &kind.name, &kind.stored_by, forwarded_by),
             )?;
         }
-        Ok([to_store, to_aggregate])
+        Ok(outdated)
     }
 
     /// Makes the next start aggregate everything again.

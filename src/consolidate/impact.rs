@@ -88,18 +88,21 @@ impl<'a, F: FnMut(DocumentId) -> Result<bool>> Walk<'a, F> {
     /// Goes to wherever the last step of `path` could have come from to reach this document.
     fn step_back(&mut self, path: &'a [Step], reference: &str, links: &Links) -> Result<()> {
         match path.split_last() {
-            Some((Step::Out(ids), before)) => ids.iter().try_for_each(|&link| {
-                let sources = self.graph.source_ids(link, reference)?;
-                sources
-                    .into_iter()
-                    .try_for_each(|source| self.visit(before, Place::Document(source)))
-            }),
-            Some((Step::In(_, wanted), before)) => (links
-                .iter()
-                .filter(|(link, _)| link == wanted))
-            .try_for_each(|(_, target)| self.visit(before, Place::Reference(target.clone()))),
-            None => Ok(()),
+            Some((Step::Out(ids), before)) => {
+                for &link in ids {
+                    for source in self.graph.source_ids(link, reference)? {
+                        self.visit(before, Place::Document(source))?;
+                    }
+                }
+            }
+            Some((Step::In(wanted), before)) => {
+                for (_, target) in links.iter().filter(|(link, _)| link == wanted) {
+                    self.visit(before, Place::Reference(target.clone()))?;
+                }
+            }
+            None => {}
         }
+        Ok(())
     }
 
     fn visit(&mut self, path: &'a [Step], place: Place) -> Result<()> {

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::editor::{Reach, Seed};
 use super::graph::{Graph, Stored};
+use super::rules::LinkId;
 
 const MOST_LISTED: usize = 1000;
 
@@ -59,34 +60,12 @@ pub struct Link {
 impl Graph<'_> {
     /// The links must be indexed.
     pub fn inspect(self, stored: Stored) -> Result<Inspection> {
-        let (mut links, mut linked_from, mut linked_from_count) = (Vec::new(), Vec::new(), 0);
-        for (kind, rule) in
-            self.rules.types.iter().flat_map(|kind| kind.links.iter().map(move |rule| (kind, rule)))
-        {
-            let link = |reference: &str, dangling| Link {
-                link: format!("{}.{}", kind.name, rule.name),
-                reference: reference.into(),
-                dangling,
-            };
-            for target in stored.targets(&[rule.id]) {
-                links.push(link(target, self.find(target)?.is_none()));
-            }
-            let sources = self.source_ids(rule.id, &stored.reference)?;
-            linked_from_count += sources.len();
-            for &source in sources.iter().take(MOST_LISTED - linked_from.len()) {
-                linked_from.extend(self.get(source)?.map(|source| link(&source.reference, false)));
-            }
-        }
-        let Stored { id, kind, .. } = stored;
-        let seed = || Seed { id, kind, reach: Reach::AsStored };
-        let (mut touched, mut touches) = (BTreeSet::new(), Vec::new());
-        self.find_touched(|| [Ok(vec![seed()])].into_iter(), |id| Ok(touched.insert(id)))?;
-        for &id in touched.iter().take(MOST_LISTED) {
-            touches.extend(self.get(id)?.map(|touched| touched.reference));
-        }
-        touches.sort();
+        let links = self.links_of(&stored)?;
+        let (linked_from, linked_from_count) = self.links_to(&stored)?;
+        let (touches, touches_count) = self.touched_by(&stored)?;
         let json = |text: &[u8]| serde_json::from_slice(text).ok();
-        let (raw, document) = (json(&stored.content.raw), stored.content.body().and_then(json));
+        let raw = json(&stored.content.raw);
+        let document = stored.content.body().and_then(json);
         let built = self.aggregate(stored)?;
         Ok(Inspection {
             reference: built.reference,
@@ -99,7 +78,54 @@ impl Graph<'_> {
             aggregate: built.result.as_ref().ok().and_then(|result| json(result.as_ref()?)),
             error: built.result.err(),
             touches,
-            touches_count: touched.len(),
+            touches_count,
         })
+    }
+
+    /// Every link in the rules, with its name as `type.link`.
+    fn named_links(self) -> impl Iterator<Item = (LinkId, String)> {
+        self.rules.types.iter().flat_map(|kind| {
+            kind.links.iter().map(|rule| (rule.id, format!("{}.{}", kind.name, rule.name)))
+        })
+    }
+
+    fn links_of(self, stored: &Stored) -> Result<Vec<Link>> {
+        let mut links = Vec::new();
+        for (id, name) in self.named_links() {
+            for target in stored.targets(&[id]) {
+                let dangling = self.find(target)?.is_none();
+                links.push(Link { link: name.clone(), reference: target.into(), dangling });
+            }
+        }
+        Ok(links)
+    }
+
+    /// The first of them, and how many there are.
+    fn links_to(self, stored: &Stored) -> Result<(Vec<Link>, usize)> {
+        let mut listed = Vec::new();
+        let mut count = 0;
+        for (id, name) in self.named_links() {
+            let sources = self.source_ids(id, &stored.reference)?;
+            count += sources.len();
+            for &source in sources.iter().take(MOST_LISTED - listed.len()) {
+                if let Some(Stored { reference, .. }) = self.get(source)? {
+                    listed.push(Link { link: name.clone(), reference, dangling: false });
+                }
+            }
+        }
+        Ok((listed, count))
+    }
+
+    /// The references of the first of them, and how many there are.
+    fn touched_by(self, stored: &Stored) -> Result<(Vec<String>, usize)> {
+        let seed = || Seed { id: stored.id, kind: stored.kind, reach: Reach::AsStored };
+        let mut touched = BTreeSet::new();
+        self.find_touched(|| [Ok(vec![seed()])].into_iter(), |id| Ok(touched.insert(id)))?;
+        let mut listed = Vec::new();
+        for &id in touched.iter().take(MOST_LISTED) {
+            listed.extend(self.get(id)?.map(|touched| touched.reference));
+        }
+        listed.sort();
+        Ok((listed, touched.len()))
     }
 }

@@ -32,7 +32,8 @@ impl Graph<'_> {
             return Ok(());
         }
         let mut newer = self.db.prepare_cached("SELECT id, links FROM documents WHERE id > ?")?;
-        let (mut sources, mut count) = (HashMap::<_, Vec<_>>::default(), 0);
+        let mut sources = HashMap::<_, Vec<_>>::default();
+        let mut count = 0;
         for row in newer.query_map([indexed], |row| <(DocumentId, Packed<Links>)>::try_from(row))? {
             let (id, Packed(links)) = row?;
             count += links.len();
@@ -58,15 +59,18 @@ impl Graph<'_> {
 
     /// For a document that is indexed already.
     pub(super) fn relink(self, source: DocumentId, old: &Links, new: &Links) -> Result<()> {
-        let changes = [
-            (old, new, "DELETE FROM links WHERE link = ? AND target = ? AND source = ?"),
-            (new, old, "INSERT INTO links (link, target, source) VALUES (?, ?, ?)"),
-        ];
-        for (these, others, sql) in changes {
-            for (link, target) in these.iter().filter(|link| others.binary_search(link).is_err()) {
-                self.db.run(sql, (link, target, source))?;
-            }
+        for (link, target) in only_in(old, new) {
+            let delete = "DELETE FROM links WHERE link = ? AND target = ? AND source = ?";
+            self.db.run(delete, (link, target, source))?;
+        }
+        for (link, target) in only_in(new, old) {
+            let insert = "INSERT INTO links (link, target, source) VALUES (?, ?, ?)";
+            self.db.run(insert, (link, target, source))?;
         }
         Ok(())
     }
+}
+
+fn only_in<'a>(these: &'a Links, others: &Links) -> impl Iterator<Item = &'a (LinkId, String)> {
+    these.iter().filter(|link| others.binary_search(link).is_err())
 }

@@ -3,6 +3,7 @@
 
 mod aggregate;
 mod editor;
+mod gather;
 mod graph;
 mod impact;
 mod inspect;
@@ -13,7 +14,7 @@ mod settings;
 
 pub use aggregate::Aggregate;
 pub use editor::{Editor, Seed};
-pub use graph::{DocumentId, Graph, Stored};
+pub use graph::{DocumentId, Graph, Outdated, Stored};
 pub use inspect::{Inspection, Link};
 pub use node::Node;
 pub use rules::{Rules, Type};

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use super::rules::{LinkId, LinkRule, Type, TypeId};
 use crate::jq::{self, Filter, Json};
-use crate::records::{Action, Fields, reference_in};
+use crate::records::{Action, Document, Fields, reference_in};
 
 /// Sorted, with none twice.
 pub(super) type Links = Vec<(LinkId, String)>;
@@ -33,12 +33,7 @@ impl Content {
 
 impl Node {
     /// `fields` are those of `raw`.
-    pub(super) fn new(
-        kind: &Type,
-        raw: Vec<u8>,
-        fields: &Fields<'_>,
-        action: Action,
-    ) -> Result<Self, String> {
+    fn new(kind: &Type, raw: Vec<u8>, fields: &Fields<'_>, action: Action) -> Result<Self, String> {
         let transform = |filter| {
             let action = Json::from(action.name().to_owned());
             let object = object_from(filter, jq::read(&raw), [action])
@@ -56,7 +51,7 @@ impl Node {
         Ok(Self { kind: kind.id, action, content: Content { raw, transformed }, links })
     }
 
-    pub fn added(kind: &Type, document: &crate::records::Document<'_>) -> Result<Self, String> {
+    pub fn added(kind: &Type, document: &Document<'_>) -> Result<Self, String> {
         let mut raw = Vec::with_capacity(256);
         document.push_content(&mut raw);
         Self::new(kind, raw, &document.fields, Action::Add)
@@ -71,18 +66,19 @@ fn links_in(fields: &Fields<'_>, rules: &[LinkRule]) -> Result<Links, String> {
     let mut links = Links::new();
     for LinkRule { id, field, .. } in rules {
         let Some(value) = fields.get(field) else { continue };
-        let list = value
-            .get()
-            .starts_with('[')
-            .then(|| serde_json::from_str::<Vec<&RawValue>>(value.get()).ok())
-            .flatten();
-        for item in list
-            .as_deref()
-            .unwrap_or(&[value])
-            .iter()
-            .filter(|item| !matches!(item.get(), "null" | "\"\""))
-        {
-            let target = reference_in(item).ok_or_else(|| format!("its link field `{field}` must hold a reference (text or a whole number), or a list of them"))?;
+        let is_list = value.get().starts_with('[');
+        let list: Option<Vec<&RawValue>> =
+            if is_list { serde_json::from_str(value.get()).ok() } else { None };
+        for item in list.as_deref().unwrap_or(&[value]) {
+            if matches!(item.get(), "null" | "\"\"") {
+                continue;
+            }
+            let Some(target) = reference_in(item) else {
+                return Err(format!(
+                    "its link field `{field}` must hold a reference (text or a whole number), or a \
+                     list of them"
+                ));
+            };
             links.push((*id, target.into_owned()));
         }
     }

@@ -51,19 +51,18 @@ pub(super) struct LinkRule {
     pub field: String,
 }
 
-#[derive(Debug)]
 pub(super) struct Gather {
     pub field: String,
     pub path: Vec<Step>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(super) enum Step {
     /// `->link`. It may stand for the links of that name on several types, since a link does not
     /// say what type it leads to.
     Out(Vec<LinkId>),
     /// `<-type.link`.
-    In(TypeId, LinkId),
+    In(LinkId),
 }
 
 type Types = BTreeMap<String, TypeSettings>;
@@ -176,40 +175,48 @@ fn link_id(kind: &str, link: &str) -> LinkId {
     LinkId(short_hash(&format!("{kind}.{link}")))
 }
 
-fn path_from<'a>(root: &'a str, steps: &'a [String], types: &Types) -> Result<Vec<Step>, String> {
+fn path_from(root: &str, steps: &[String], types: &Types) -> Result<Vec<Step>, String> {
     if steps.is_empty() {
         return Err("a path needs a step".into());
     }
+    let mut path = Vec::new();
     // The type that the path has reached, where that is known.
     let mut at = Some(root);
-    let mut compile = |step: &'a String| {
-        if let Some(link) = step.trim().strip_prefix("->").map(str::trim) {
-            let from = at.take();
-            let owners = || types.iter().filter(|(name, _)| from.is_none_or(|from| from == *name));
-            let having = owners().filter(|(_, kind)| kind.links.contains_key(link));
-            let ids: Vec<_> = having.map(|(name, _)| link_id(name, link)).collect();
-            if ids.is_empty() {
-                let owner = from.map_or("no type has a".into(), |from| format!("`{from}` has no"));
-                return Err(format!(
-                    "{owner} link `{link}`; {}",
-                    choices(owners().flat_map(|(_, kind)| kind.links.keys()))
-                ));
-            }
-            return Ok(Step::Out(ids));
+    for step in steps {
+        if let Some(link) = step.trim().strip_prefix("->") {
+            path.push(step_out(at.take(), link.trim(), types)?);
+        } else if let Some(rest) = step.trim().strip_prefix("<-")
+            && let Some((name, link)) = rest.trim().rsplit_once('.')
+        {
+            path.push(step_in(name, link, types)?);
+            at = Some(name);
+        } else {
+            return Err(format!("`{step}` is not a step; write ->LINK or <-TYPE.LINK"));
         }
-        let (name, link) =
-            (step.trim().strip_prefix("<-").and_then(|rest| rest.trim().rsplit_once('.')))
-                .ok_or_else(|| format!("`{step}` is not a step; write ->LINK or <-TYPE.LINK"))?;
-        let kind = types
-            .get(name)
-            .ok_or_else(|| format!("there is no type `{name}`; {}", choices(types.keys())))?;
-        if !kind.links.contains_key(link) {
-            return Err(format!("`{name}` has no link `{link}`; {}", choices(kind.links.keys())));
-        }
-        at = Some(name);
-        Ok(Step::In(TypeId(short_hash(name)), link_id(name, link)))
+    }
+    Ok(path)
+}
+
+fn step_out(from: Option<&str>, link: &str, types: &Types) -> Result<Step, String> {
+    let owners = types.iter().filter(|(name, _)| from.is_none_or(|from| from == *name));
+    let having = owners.clone().filter(|(_, kind)| kind.links.contains_key(link));
+    let ids: Vec<_> = having.map(|(name, _)| link_id(name, link)).collect();
+    if ids.is_empty() {
+        let owner = from.map_or("no type has a".into(), |from| format!("`{from}` has no"));
+        let known = choices(owners.flat_map(|(_, kind)| kind.links.keys()));
+        return Err(format!("{owner} link `{link}`; {known}"));
+    }
+    Ok(Step::Out(ids))
+}
+
+fn step_in(name: &str, link: &str, types: &Types) -> Result<Step, String> {
+    let Some(kind) = types.get(name) else {
+        return Err(format!("there is no type `{name}`; {}", choices(types.keys())));
     };
-    steps.iter().map(&mut compile).collect()
+    if !kind.links.contains_key(link) {
+        return Err(format!("`{name}` has no link `{link}`; {}", choices(kind.links.keys())));
+    }
+    Ok(Step::In(link_id(name, link)))
 }
 
 fn choices(names: impl Iterator<Item = impl ToString>) -> String {

@@ -20,8 +20,13 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let (connectors, commit, aggregate, types) = Default::default();
-        Self { type_field: "type".into(), connectors, commit, aggregate, types }
+        Self {
+            type_field: "type".into(),
+            connectors: None,
+            commit: Trigger::default(),
+            aggregate: Trigger::default(),
+            types: BTreeMap::new(),
+        }
     }
 }
 

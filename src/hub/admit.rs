@@ -1,14 +1,14 @@
 //! Takes a prepared block out of the inbox. In one transaction, each of its lines is stored, routed
 //! or rejected, so a crash leaves all of that done or none.
 
-use super::dispatch::Dispatch;
+use super::dispatch::{Dispatch, Unchanged};
 use super::error::{HubError, Result};
-use super::jobs::JobNumber;
+use super::jobs::{self, JobNumber};
 use super::payloads::BlockId;
 use super::placements;
 use super::plan::Plan;
 use super::prepare::{ArrivalId, Fate, Prepared};
-use super::rejects::{BY_AN_UPDATE, RejectId, Rejection, Stage};
+use super::rejects::{BY_AN_ADD_OR_DELETE, BY_AN_UPDATE, RejectId, Rejection, Stage};
 use super::routing::Operation;
 use super::store::Change;
 use super::trail::{self, Subject};
@@ -19,6 +19,7 @@ use crate::sql::Sql;
 use crate::tracking::Kind;
 use crate::units::Timestamp;
 
+/// `Ok(Err(..))` rejects the operation, at that stage and for that reason.
 type Outcome = Result<Result<(), (Stage, String)>>;
 
 struct Admission<'a> {
@@ -27,8 +28,12 @@ struct Admission<'a> {
     dispatch: Dispatch<'a>,
     /// Present if the block's connector is consolidated.
     editor: Option<Editor<'a>>,
-    /// The lines that consolidation has taken, and when it began to.
-    stored: (Vec<u32>, Timestamp),
+    job: JobNumber,
+    started: Timestamp,
+    /// The lines that consolidation has taken.
+    stored: Vec<u32>,
+    /// Whether the hub has any reject of its own that an operation could supersede.
+    any_awaits_retry: bool,
 }
 
 pub(super) fn admit(change: &Change<'_>, plan: &Plan, prepared: Prepared) -> Result<()> {
@@ -43,7 +48,7 @@ pub(super) fn admit(change: &Change<'_>, plan: &Plan, prepared: Prepared) -> Res
     }
     let jobs = [arrival.job];
     change.run("DELETE FROM inbox WHERE id = ?", [arrival.id])?;
-    change.run("UPDATE jobs SET changed = ? WHERE id = ?", (Timestamp::now().0, arrival.job))?;
+    jobs::touch(change, arrival.job)?;
     let Some(block) = arrival.block else {
         return syncs::arrive(change, plan, arrival.job);
     };
@@ -55,60 +60,44 @@ pub(super) fn admit(change: &Change<'_>, plan: &Plan, prepared: Prepared) -> Res
         Some((lines, staged)) => (lines, change.adopt(staged)?),
         None => (pushed.clone(), block),
     };
-    let editor =
-        plan.graph(change).filter(|_| arrival.is_consolidated).map(Editor::new).transpose()?;
-    let mut admission = Admission {
-        change,
-        plan,
-        dispatch: Dispatch::begin(change, plan, &jobs)?,
-        editor,
-        stored: (Vec::new(), Timestamp::now()),
-    };
-    let mut any_awaits_retry =
-        change.finds("SELECT 1 FROM rejects WHERE child IS NULL AND NOT is_superseded", [])?;
+    let mut admission = Admission::begin(change, plan, &jobs, arrival.is_consolidated)?;
     if routed != block {
-        let has_passed = |(operation, fate): &(Operation, Fate)| {
-            operation.action == Action::Add && !matches!(fate, Fate::Reject(Stage::Transform, _))
-        };
-        let passed =
-            (0..).zip(&steps).filter(|(_, step)| has_passed(step)).map(|(line, _)| line).collect();
-        trail::note(
-            change,
-            Kind::Processed,
-            jobs.last(),
-            Some("transform"),
-            &Subject::Lines(block, passed),
-        )?;
+        note_transformed(change, arrival.job, block, &steps)?;
     }
-    for (index, (((operation, fate), line), as_pushed)) in
-        steps.into_iter().zip(lines.iter()).zip(pushed.iter()).enumerate()
+    let texts = lines.iter().zip(pushed.iter());
+    for (index, ((operation, fate), (line, as_pushed))) in steps.into_iter().zip(texts).enumerate()
     {
-        let retried = arrival.retried.as_ref().and_then(|rejects| rejects.get(index));
-        if let Some(&reject) = retried
+        let retried = arrival.retried.as_ref().and_then(|rejects| rejects.get(index).copied());
+        if let Some(reject) = retried
             && !take_up_retry(change, reject)?
         {
             continue;
         }
         let outcome = admission.take(&operation, fate, index, line)?;
-        // A rejected update may be waiting for just the operation that it would supersede. Anything
-        // else has done its superseding the first time round.
-        let is_update = operation.action == Action::Update;
-        if any_awaits_retry && if is_update { outcome.is_ok() } else { retried.is_none() } {
-            change.run(
-                "UPDATE rejects SET is_superseded = ? WHERE reference = ? AND child IS NULL AND NOT is_superseded
-                 AND id < coalesce(?, id + 1)",
-                (if is_update { BY_AN_UPDATE } else { 1 }, &operation.reference, retried),
-            )?;
-        }
+        admission.supersede_rejects(&operation, outcome.is_ok(), retried)?;
         if let Err((stage, why)) = outcome {
             Rejection::at_hub(stage, Some(&operation.reference), &why, Some(as_pushed))
                 .record(change, &jobs)?;
-            any_awaits_retry = true;
+            admission.any_awaits_retry = true;
         }
     }
-    admission.finish(arrival.job, routed)?;
+    admission.finish(routed)?;
     change.release(block)?;
     change.release(routed)
+}
+
+fn note_transformed(
+    change: &Change<'_>,
+    job: JobNumber,
+    block: BlockId,
+    steps: &[(Operation, Fate)],
+) -> Result<()> {
+    let has_passed = |(operation, fate): &(Operation, Fate)| {
+        operation.action == Action::Add && !matches!(fate, Fate::Reject(Stage::Transform, _))
+    };
+    let passed = (0..).zip(steps).filter(|(_, step)| has_passed(step)).map(|(line, _)| line);
+    let subject = Subject::Lines(block, passed.collect());
+    trail::note(change, Kind::Processed, Some(&job), Some("transform"), &subject)
 }
 
 /// Whether the reject is still the last word on its reference. If so, it is forgotten.
@@ -117,63 +106,113 @@ fn take_up_retry(change: &Change<'_>, reject: RejectId) -> Result<bool> {
         change.run("DELETE FROM rejects WHERE id = ? AND NOT is_superseded", [reject])? == 1;
     if !is_current {
         change.run(
-            "UPDATE rejects SET is_skipped = 1 WHERE id = ? AND is_superseded = 1",
-            [reject],
+            "UPDATE rejects SET is_skipped = 1 WHERE id = ? AND is_superseded = ?",
+            (reject, BY_AN_ADD_OR_DELETE),
         )?;
     }
     Ok(is_current)
 }
 
-impl Admission<'_> {
+impl<'a> Admission<'a> {
+    fn begin(
+        change: &'a Change<'a>,
+        plan: &'a Plan,
+        jobs: &'a [JobNumber; 1],
+        is_consolidated: bool,
+    ) -> Result<Self> {
+        let graph = plan.graph(change).filter(|_| is_consolidated);
+        let awaiting_retry = "SELECT 1 FROM rejects WHERE child IS NULL AND NOT is_superseded";
+        Ok(Self {
+            change,
+            plan,
+            editor: graph.map(Editor::new).transpose()?,
+            dispatch: Dispatch::begin(change, plan, jobs)?,
+            job: jobs[0],
+            started: Timestamp::now(),
+            stored: Vec::new(),
+            any_awaits_retry: change.finds(awaiting_retry, [])?,
+        })
+    }
+
     fn take(&mut self, operation: &Operation, fate: Fate, index: usize, line: &[u8]) -> Outcome {
         let reference = &operation.reference;
         let edited = match (fate, &mut self.editor) {
             (Fate::Reject(stage, why), _) => return Ok(Err((stage, why))),
+            (_, None) => return self.route(operation, index),
             (Fate::Store(node), Some(editor)) => {
                 editor.add(reference, *node, self.dispatch.next_sequence())?
             }
-            (Fate::ByReference, Some(editor)) => match (
-                editor.graph.find(reference)?,
-                operation.action,
-            ) {
-                (Some(stored), Action::Add) => Err(editor.clash_with(&stored)?),
-                (Some(stored), Action::Update) => {
-                    let update = Document::parse(line, &self.plan.reference_field)
-                        .map_err(HubError::damaged_database)?;
-                    editor.update(stored, &update, self.dispatch.next_sequence())?
+            (Fate::ByReference, Some(editor)) => {
+                let Some(stored) = editor.graph.find(reference)? else {
+                    return self.route_unstored(operation, index);
+                };
+                match operation.action {
+                    Action::Add => Err(editor.clash_with(&stored)?),
+                    Action::Update => {
+                        let update = Document::parse(line, &self.plan.reference_field)
+                            .map_err(HubError::damaged_database)?;
+                        editor.update(stored, &update, self.dispatch.next_sequence())?
+                    }
+                    Action::Delete => Ok(delete(editor, &mut self.dispatch, stored, line)?),
                 }
-                (Some(stored), Action::Delete) => {
-                    Ok(delete(editor, &mut self.dispatch, stored, line)?)
-                }
-                // It may be part of a document that is never forwarded.
-                (None, Action::Update) if placements::find(self.change, reference)?.is_none() => {
-                    Err("it updates a document that the hub does not have; send the whole document"
-                        .into())
-                }
-                (None, _) => return self.route(operation, index),
-            },
-            (_, None) => return self.route(operation, index),
+            }
         };
-        self.stored.0.extend(edited.is_ok().then_some(index as u32));
+        if edited.is_ok() {
+            self.stored.push(index as u32);
+        }
         Ok(edited.map_err(|why| (Stage::Store, why)))
+    }
+
+    /// An update of an unknown reference may be of a part, which no child should ever get.
+    fn route_unstored(&mut self, operation: &Operation, index: usize) -> Outcome {
+        if operation.action == Action::Update
+            && placements::find(self.change, &operation.reference)?.is_none()
+        {
+            let why = "it updates a document that the hub does not have; send the whole document";
+            return Ok(Err((Stage::Store, why.into())));
+        }
+        self.route(operation, index)
     }
 
     fn route(&mut self, operation: &Operation, index: usize) -> Outcome {
         Ok(self.dispatch.route(operation, index)?.map_err(|why| (Stage::Route, why)))
     }
 
-    fn finish(self, job: JobNumber, routed: BlockId) -> Result<()> {
+    /// Marks the hub's earlier rejects on this reference, so that no retry can undo the operation.
+    fn supersede_rejects(
+        &self,
+        operation: &Operation,
+        was_taken: bool,
+        retried: Option<RejectId>,
+    ) -> Result<()> {
+        let (supersedes, how) = match operation.action {
+            // A rejected update may be waiting for just the operation that it would supersede.
+            Action::Update => (was_taken, BY_AN_UPDATE),
+            // One that is retried has done its superseding the first time round.
+            Action::Add | Action::Delete => (retried.is_none(), BY_AN_ADD_OR_DELETE),
+        };
+        if supersedes && self.any_awaits_retry {
+            self.change.run(
+                "UPDATE rejects SET is_superseded = ? WHERE reference = ? AND child IS NULL
+                 AND NOT is_superseded AND id < coalesce(?, id + 1)",
+                (how, &operation.reference, retried),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn finish(self, routed: BlockId) -> Result<()> {
         if let Some(editor) = self.editor {
-            let (lines, time) = self.stored;
+            let subject = Subject::Lines(routed, self.stored);
             trail::note_at(
-                time,
+                self.started,
                 self.change,
                 Kind::Stored,
-                Some(&job),
+                Some(&self.job),
                 None,
-                &Subject::Lines(routed, lines),
+                &subject,
             )?;
-            aggregation::note_changes(self.change, job, &editor.finish()?)?;
+            aggregation::note_changes(self.change, self.job, &editor.finish()?)?;
         }
         self.dispatch.finish(Some(routed))
     }
@@ -192,7 +231,7 @@ fn delete(
         if stored.sequence > sent.latest {
             let aggregate = editor.aggregate(stored.clone())?;
             if aggregate.result.is_ok() {
-                dispatch.forward(&aggregate, false)?;
+                dispatch.forward(&aggregate, Unchanged::Skip)?;
             }
         }
     }

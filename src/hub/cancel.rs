@@ -27,8 +27,7 @@ pub(super) struct Dropped {
     pub parcels: BTreeMap<ChildId, Vec<ParcelId>>,
 }
 
-/// What consolidation has stored stays, and so does what it has to forward, and so do moves that
-/// are half done.
+/// It spares moves that are half done, and all that consolidation has stored or has to forward.
 pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result<Dropped> {
     let blocks: Vec<Option<BlockId>> =
         change.column("DELETE FROM inbox WHERE job = ? RETURNING block", [job])?;
@@ -57,7 +56,11 @@ pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result
 }
 
 pub(super) fn mark_cancelled(change: &Change<'_>, job: JobNumber, child: ChildId) -> Result<()> {
-    change.run("INSERT INTO deliveries (job, child, is_cancelled) VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET is_cancelled = 1", (job, child))?;
+    change.run(
+        "INSERT INTO deliveries (job, child, is_cancelled) VALUES (?, ?, 1)
+         ON CONFLICT DO UPDATE SET is_cancelled = 1",
+        (job, child),
+    )?;
     change.run("UPDATE jobs SET is_cancelled = 1 WHERE id = ?", [job])?;
     Ok(())
 }
@@ -118,13 +121,8 @@ fn drop_parcels(
                 unsent_deletes.push((reference, parcel.child, *entry));
             }
         }
-        trail::note_parcel(
-            change,
-            Kind::Rejected,
-            &parcel,
-            Some(CANCELLED),
-            parcel.entries.iter(),
-        )?;
+        let all = parcel.entries.iter();
+        trail::note_parcel(change, Kind::Rejected, &parcel, Some(CANCELLED), all)?;
         parcel.remove(change)?;
     }
     for (reference, child, entry) in unsent_deletes {

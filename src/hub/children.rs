@@ -1,6 +1,7 @@
 //! Makes the pool for each child, and for the transform.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use super::settings::{ChildSettings, General, Kind, Servers};
 use super::store::lock;
 use crate::protocol::dialect::{Framing, Native};
 use crate::protocol::index::{Habits, Http, Index, Meilisearch, OpenSearch, Poller};
-use crate::protocol::{Address, Fleet, Protocol};
+use crate::protocol::{Address, Fleet};
 
 /// A child gets no copies of overdue requests, so this is what a frozen server costs.
 const CHILD_TIMEOUT: Duration = Duration::from_secs(120);
@@ -50,11 +51,7 @@ impl Unstarted {
             framing: Framing { plain_lines: false, one_to_one: true },
             into: None,
         });
-        let protocol = Protocol {
-            dialect,
-            ca_cert: hub.ca_cert.clone(),
-            ..settings.protocol(hub.token.as_deref())?
-        };
+        let protocol = settings.protocol(dialect, hub, hub.token.as_deref())?;
         Ok(Self {
             fleet: Fleet::new(protocol, &settings.addresses())?,
             config: settings.config(),
@@ -64,27 +61,20 @@ impl Unstarted {
 
     pub fn child(settings: &ChildSettings, hub: &General) -> Result<Self, String> {
         let servers = settings.pool();
-        let (addresses, mut config) = (servers.addresses(), servers.config());
+        let addresses = servers.addresses();
         if addresses.iter().any(Address::names_a_fleet) {
             return Err("a child is polled for its jobs, so its servers cannot come and go; leave out `dns+`".into());
         }
+        let mut config = servers.config();
         config.hedge = false;
         config.chunk_records = config.chunk_records.or(NonZeroUsize::new(MOST_BLOCK_LINES));
         if !servers.has_timeout() {
             config.timeout = CHILD_TIMEOUT;
         }
-        let index: Arc<dyn Index> = match (
-            settings.kind,
-            settings.index.as_deref().filter(|name| !name.is_empty()),
-            &settings.path,
-        ) {
+        let index_name = settings.index.as_deref().filter(|name| !name.is_empty());
+        let index: Arc<dyn Index> = match (settings.kind, index_name, &settings.path) {
             (Kind::File, None, Some(path)) if addresses.is_empty() => {
-                config.concurrency = NonZeroUsize::new(1);
-                return Ok(Self {
-                    fleet: Fleet::fixed(vec![Arc::new(FileChild(path.clone()))]),
-                    config,
-                    api: None,
-                });
+                return Ok(Self::file(path, config));
             }
             (Kind::File, ..) => {
                 return Err("a file needs a `path`, and has no `servers` or `index`".into());
@@ -95,29 +85,28 @@ impl Unstarted {
                 return Err("`index` goes with kind = \"meilisearch\" or \"opensearch\"".into());
             }
             (_, None, _) => return Err("a search engine needs an `index`".into()),
-            (Kind::Meilisearch, Some(index), _) => {
-                Arc::new(Meilisearch::new(index, &hub.reference)?)
-            }
-            (Kind::OpenSearch, Some(index), _) => Arc::new(OpenSearch::new(index, &hub.reference)?),
+            (Kind::Meilisearch, Some(name), _) => Arc::new(Meilisearch::new(name, &hub.reference)?),
+            (Kind::OpenSearch, Some(name), _) => Arc::new(OpenSearch::new(name, &hub.reference)?),
         };
         // The hub's own token is for the worker protocol alone.
         let shared_token = hub.token.as_deref().filter(|_| settings.kind == Kind::Http);
-        let protocol = Protocol {
-            dialect: index.clone(),
-            ca_cert: hub.ca_cert.clone(),
-            ..servers.protocol(shared_token)?
-        };
+        let protocol = servers.protocol(index.clone(), hub, shared_token)?;
         let poller = Arc::new(Poller::new(index.clone(), &protocol, &addresses)?);
         let mut endpoints = Fleet::new(protocol, &addresses)?.endpoints;
         // Hubs and engines do their jobs in the order in which they accepted them.
         if hub.polling && settings.kind == Kind::Http && !index.habits().is_a_hub() {
-            endpoints = Repeats::mind(endpoints, poller.clone(), &hub.reference);
+            endpoints = Repeats::guard(endpoints, poller.clone(), &hub.reference);
         }
         Ok(Self {
             fleet: Fleet::fixed(endpoints),
             config,
             api: Some(Api { index, poller, poll_error: Mutex::default() }),
         })
+    }
+
+    fn file(path: &Path, mut config: PoolConfig) -> Self {
+        config.concurrency = NonZeroUsize::new(1);
+        Self { fleet: Fleet::fixed(vec![Arc::new(FileChild(path.into()))]), config, api: None }
     }
 
     pub fn start_transform(self) -> Result<Pool> {
@@ -130,10 +119,10 @@ impl Unstarted {
         ChildSettings { name, kind, .. }: &ChildSettings,
     ) -> Result<Child> {
         let pool = span_of(name).in_scope(|| self.fleet.start(self.config))?;
-        let habits = self
-            .api
-            .as_ref()
-            .map_or(Habits { mixes_jobs: true, ..Habits::default() }, |api| api.index.habits());
+        let habits = match &self.api {
+            Some(api) => api.index.habits(),
+            None => Habits { mixes_jobs: true, ..Habits::default() },
+        };
         Ok(Child { id, name: name.clone(), kind: *kind, pool, habits, api: self.api })
     }
 }
@@ -153,6 +142,8 @@ impl Child {
 /// The last error of a pool whose servers are all failing.
 pub(super) fn trouble_in(pool: &Pool) -> Option<String> {
     let servers = pool.status().servers;
-    let is_well = servers.iter().any(|server| !server.is_failing);
-    servers.into_iter().find_map(|server| server.last_error).filter(|_| !is_well)
+    if servers.iter().any(|server| !server.is_failing) {
+        return None;
+    }
+    servers.into_iter().find_map(|server| server.last_error)
 }

@@ -32,7 +32,8 @@ pub(super) struct Database {
 
 impl Database {
     pub fn open(folder: &Path) -> Result<Self> {
-        let (name, path) = (folder.display(), folder.join("hub.db"));
+        let name = folder.display();
+        let path = folder.join("hub.db");
         let unusable =
             |error| HubError::Settings(format!("cannot keep the hub's data in {name}: {error}"));
         let lock = claim_folder(folder, "lock").map_err(unusable)?.ok_or_else(|| {
@@ -44,27 +45,15 @@ impl Database {
         let _ = fs::remove_file(folder.join(BALLAST));
         let bytes = open_private(&path).and_then(|file| file.metadata()).map_err(unusable)?.len();
         let mut connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        if bytes <= MOST_CHECKED_BYTES
-            && let Some(flaw) = connection
-                .value::<String>("PRAGMA quick_check(1)", [])?
-                .filter(|verdict| verdict != "ok")
-        {
-            return Err(HubError::damaged_database(flaw.replace('\n', " ")));
+        if bytes <= MOST_CHECKED_BYTES {
+            check(&connection)?;
         }
         if bytes == 0 {
             connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         }
-        connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-             PRAGMA cache_size = -65536; PRAGMA temp_store = MEMORY;",
-        )?;
-        let log_bytes = MOST_LOG_BYTES.min(disk_space(folder)?[1] / 50);
-        connection.pragma_update(
-            None,
-            "wal_autocheckpoint",
-            (log_bytes / PAGE_BYTES).max(100) as i64,
-        )?;
-        let (version, known) = (migrate(&mut connection, MIGRATIONS)?, MIGRATIONS.len());
+        tune(&connection, folder)?;
+        let version = migrate(&mut connection, MIGRATIONS)?;
+        let known = MIGRATIONS.len();
         if version > known {
             return Err(HubError::Settings(format!(
                 "the data in {name} has version {version}, and this chunkrelay knows versions up to {known}; upgrade it"
@@ -81,7 +70,8 @@ impl Database {
     fn name_lost_jobs(&mut self) -> Result<()> {
         let mut text = String::new();
         let _ = self.lock.read_to_string(&mut text);
-        let (witnessed, stored) = (text.trim().parse().unwrap_or(0), self.stored_last_job()?);
+        let witnessed = text.trim().parse().unwrap_or(0);
+        let stored = self.stored_last_job()?;
         if witnessed > stored {
             tracing::error!(
                 event = "damaged",
@@ -113,18 +103,13 @@ impl Database {
 
     /// Only where there is room to spare.
     pub fn take_on_ballast(&self) {
-        let (folder, bytes) = (folder_of(&self.path), BALLAST_BYTES as u64);
-        if !folder.join(BALLAST).exists()
-            && disk_space(folder).is_ok_and(|[free, _]| free > 4 * bytes)
-        {
+        let folder = folder_of(&self.path);
+        let has_room = || disk_space(folder).is_ok_and(|[free, _]| free > 4 * BALLAST_BYTES as u64);
+        if !folder.join(BALLAST).exists() && has_room() {
             // Zeros might be compressed to nothing.
-            let _ = fs::write(
-                folder.join(BALLAST),
-                std::iter::repeat_with(|| fastrand::u64(..).to_le_bytes())
-                    .take(BALLAST_BYTES / 8)
-                    .flatten()
-                    .collect::<Vec<_>>(),
-            );
+            let mut noise = vec![0; BALLAST_BYTES];
+            fastrand::Rng::new().fill(&mut noise);
+            let _ = fs::write(folder.join(BALLAST), noise);
         }
     }
 
@@ -138,6 +123,24 @@ impl Database {
         vacuum.query_map([], |_| Ok(()))?.collect::<rusqlite::Result<()>>()?;
         self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
     }
+}
+
+fn check(connection: &Connection) -> Result<()> {
+    match connection.value::<String>("PRAGMA quick_check(1)", [])? {
+        Some(flaw) if flaw != "ok" => Err(HubError::damaged_database(flaw.replace('\n', " "))),
+        _ => Ok(()),
+    }
+}
+
+/// Makes each commit durable, and keeps the log to a small share of the disk.
+fn tune(connection: &Connection, folder: &Path) -> Result<()> {
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+         PRAGMA cache_size = -65536; PRAGMA temp_store = MEMORY;",
+    )?;
+    let [_, disk_bytes] = disk_space(folder)?;
+    let log_pages = (MOST_LOG_BYTES.min(disk_bytes / 50) / PAGE_BYTES).max(100);
+    Ok(connection.pragma_update(None, "wal_autocheckpoint", log_pages as i64)?)
 }
 
 pub(super) fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {

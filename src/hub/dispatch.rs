@@ -38,6 +38,13 @@ enum Source {
     Consolidation,
 }
 
+/// What to do with an aggregate that the children have already.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unchanged {
+    Skip,
+    Resend,
+}
+
 pub(super) struct Dispatch<'a> {
     change: &'a Change<'a>,
     plan: &'a Plan,
@@ -48,7 +55,9 @@ pub(super) struct Dispatch<'a> {
     places_taken: i64,
     /// The nth operation on a reference goes in the nth wave of parcels.
     waves: HashMap<u64, u32>,
+    /// By wave, child and source.
     parcels: BTreeMap<(u32, ChildId, Source), Vec<Entry>>,
+    /// The lines that consolidation has made, which become a block of their own.
     results: Vec<u8>,
     result_lines: usize,
     /// Unchanged aggregates, by the parcel that already has them.
@@ -62,7 +71,6 @@ impl<'a> Dispatch<'a> {
     pub fn begin(change: &'a Change<'a>, plan: &'a Plan, jobs: &'a [JobNumber]) -> Result<Self> {
         change.run("UPDATE hub SET turn = turn + 1", [])?;
         let turn = change.value("SELECT turn FROM hub", [])?.unwrap_or(0);
-        let (waves, parcels, results, result_lines, on_their_way) = Default::default();
         let any_failure =
             "SELECT 1 FROM rejects WHERE child IS NULL AND NOT is_superseded AND is_result";
         let any_aggregate_has_failed = plan.rules.is_some() && change.finds(any_failure, [])?;
@@ -73,11 +81,11 @@ impl<'a> Dispatch<'a> {
             placer: Placer::new(change, plan)?,
             turn,
             places_taken: 0,
-            waves,
-            parcels,
-            results,
-            result_lines,
-            on_their_way,
+            waves: HashMap::default(),
+            parcels: BTreeMap::new(),
+            results: Vec::new(),
+            result_lines: 0,
+            on_their_way: BTreeMap::new(),
             any_aggregate_has_failed,
             aggregated: BTreeMap::new(),
         })
@@ -93,14 +101,14 @@ impl<'a> Dispatch<'a> {
         self.send(operation, &self.plan.routing.children, None, (Source::Push, line))
     }
 
-    /// Brings the children into line with an aggregate. One that they have is not sent again,
-    /// unless `resends`. If it cannot be built or routed, they keep what they have.
-    pub fn forward(&mut self, aggregate: &Aggregate<'_>, resends: bool) -> Result<()> {
+    /// Brings the children into line with an aggregate. If it cannot be built or routed, they keep
+    /// what they have.
+    pub fn forward(&mut self, aggregate: &Aggregate<'_>, unchanged: Unchanged) -> Result<()> {
         let Aggregate { reference, kind, result, deletion } = aggregate;
         let lines_before = self.result_lines;
         let outcome = match result {
             Ok(Some(line)) => {
-                self.send_if_changed(line, &self.plan.routing.named(&kind.forward), resends)?
+                self.send_if_changed(line, &self.plan.routing.named(&kind.forward), unchanged)?
             }
             Ok(None) => self.withdraw(reference, deletion).map(Ok)?,
             Err(why) => Err(why.clone()),
@@ -114,7 +122,8 @@ impl<'a> Dispatch<'a> {
             self.aggregated.entry(how).or_default().push(reference.clone());
         }
         if self.any_aggregate_has_failed {
-            let supersede = "UPDATE rejects SET is_superseded = 1 WHERE reference = ? AND child IS NULL AND NOT is_superseded AND is_result";
+            let supersede = "UPDATE rejects SET is_superseded = 1 WHERE reference = ?
+                             AND child IS NULL AND NOT is_superseded AND is_result";
             self.change.run(supersede, [reference])?;
         }
         outcome.or_else(|why| {
@@ -144,7 +153,7 @@ impl<'a> Dispatch<'a> {
         &mut self,
         line: &[u8],
         among: &[ChildId],
-        resends: bool,
+        unchanged: Unchanged,
     ) -> Result<Result<(), String>> {
         let operation = match Document::parse(line, &self.plan.reference_field) {
             Ok(document) => self.plan.routing.operation(&document),
@@ -155,20 +164,23 @@ impl<'a> Dispatch<'a> {
         let is_the_same = |held: &Placement| {
             held.digest == digest && self.plan.routing.keeps(&operation, among, &held.holders)
         };
-        let Some(held) = placements::find(self.change, &operation.reference)?
-            .filter(|held| !resends && is_the_same(held))
-        else {
-            return self.send_result(&operation, line, among, digest);
-        };
-        // If it is still on its way, it does the work of these jobs too.
-        let parcels = self.change.rows(
-            "SELECT id, child FROM parcels WHERE result_turn = ?",
-            [held.latest >> PLACE_BITS],
-        )?;
-        for parcel in parcels.into_iter().filter(|(_, child)| held.holders.contains(child)) {
-            self.on_their_way.entry(parcel).or_default().insert(hash(&operation.reference));
+        match placements::find(self.change, &operation.reference)? {
+            Some(held) if unchanged == Unchanged::Skip && is_the_same(&held) => {
+                self.wait_if_on_its_way(&operation.reference, &held).map(Ok)
+            }
+            _ => self.send_result(&operation, line, among, digest),
         }
-        Ok(Ok(()))
+    }
+
+    /// An aggregate that is still queued does the work of these jobs too.
+    fn wait_if_on_its_way(&mut self, reference: &str, held: &Placement) -> Result<()> {
+        let of_turn = "SELECT id, child FROM parcels WHERE result_turn = ?";
+        for (parcel, child) in self.change.rows(of_turn, [held.latest >> PLACE_BITS])? {
+            if held.holders.contains(&child) {
+                self.on_their_way.entry((parcel, child)).or_default().insert(hash(reference));
+            }
+        }
+        Ok(())
     }
 
     fn send_result(
@@ -219,24 +231,14 @@ impl<'a> Dispatch<'a> {
     pub fn finish(self, pushed: Option<BlockId>) -> Result<()> {
         self.placer.finish()?;
         for (how, references) in self.aggregated {
-            trail::note(
-                self.change,
-                Kind::Aggregated,
-                self.jobs.last(),
-                how,
-                &Subject::Named(references),
-            )?;
+            let subject = Subject::Named(references);
+            trail::note(self.change, Kind::Aggregated, self.jobs.last(), how, &subject)?;
         }
         for ((parcel, child), only) in self.on_their_way {
-            let wait = |&job| {
-                Waiter { job, only: Some(only.clone()) }.wait_for(
-                    self.change,
-                    parcel,
-                    child,
-                    only.len(),
-                )
-            };
-            self.jobs.iter().try_for_each(wait)?;
+            for &job in self.jobs {
+                let waiter = Waiter { job, only: Some(only.clone()) };
+                waiter.wait_for(self.change, parcel, child, only.len())?;
+            }
         }
         let has_results = self.parcels.keys().any(|(.., source)| *source == Source::Consolidation);
         let results = has_results

@@ -4,7 +4,7 @@ use std::thread;
 
 use super::Core;
 use super::error::{HubError, Result};
-use crate::consolidate::{Graph, Inspection};
+use crate::consolidate::Inspection;
 use crate::jq::STACK_BYTES;
 
 impl Core {
@@ -19,19 +19,20 @@ impl Core {
     }
 
     fn inspect_here(&self, reference: &str) -> Result<Inspection> {
-        let plan = self.plan.clone();
-        if self.store.read(|db| Ok(plan.graph(db).map(Graph::is_indexed).transpose()?))?
-            == Some(false)
-        {
+        if !self.store.read(|db| Ok(self.plan.graph_or_not_found(db)?.is_indexed()?))? {
+            let plan = self.plan.clone();
             self.store.write_blocking(move |change| {
-                Ok(plan.graph(change).map(Graph::index_links).transpose()?)
+                Ok(plan.graph_or_not_found(change)?.index_links()?)
             })?;
         }
         self.store.read(|db| {
-            let graph = self.plan.graph(db).ok_or_else(|| HubError::NotFound("this hub has no [consolidate] table, and stores no documents".into()))?;
-            let stored = graph.find(reference)?.ok_or_else(|| {
-                HubError::NotFound(format!("no document `{reference}` is stored; one that has just been pushed is after the next commit or sync"))
-            })?;
+            let graph = self.plan.graph_or_not_found(db)?;
+            let Some(stored) = graph.find(reference)? else {
+                return Err(HubError::NotFound(format!(
+                    "no document `{reference}` is stored; one that has just been pushed is after \
+                     the next commit or sync"
+                )));
+            };
             Ok(graph.inspect(stored)?)
         })
     }

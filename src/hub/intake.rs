@@ -13,6 +13,7 @@ use super::Core;
 use super::error::{HubError, Result};
 use super::jobs::{self, JobKind, JobNumber};
 use super::payloads::{BLOCK_BYTES, MOST_BLOCK_LINES, Staged};
+use super::store::Change;
 use super::trail::{self, Subject};
 use crate::records::{Block, Document, read_json_lines};
 use crate::sql::Sql;
@@ -44,35 +45,56 @@ impl PushOptions {
             ("connector", &self.connector),
             ("idempotency key", &self.idempotency_key),
         ];
-        match labels
-            .iter()
-            .find(|(_, label)| label.as_ref().is_some_and(|label| label.len() > MOST_LABEL_BYTES))
-        {
-            Some((name, _)) => Err(HubError::Invalid(format!(
-                "the {name} is over the limit of {MOST_LABEL_BYTES} bytes"
-            ))),
-            None => Ok(()),
+        for (name, label) in labels {
+            if label.as_ref().is_some_and(|label| label.len() > MOST_LABEL_BYTES) {
+                return Err(HubError::Invalid(format!(
+                    "the {name} is over the limit of {MOST_LABEL_BYTES} bytes"
+                )));
+            }
         }
+        Ok(())
     }
+}
+
+/// The body of a push, once it is read and on disk.
+#[derive(Default)]
+struct Body {
+    blocks: Vec<Staged>,
+    /// To tell it from another that comes with the same key.
+    digest: i64,
+    /// Its key was known, so it was not kept.
+    is_repeat: bool,
 }
 
 impl Core {
     pub(super) fn push(
         &self,
-        body: impl Read + Send + 'static,
+        lines: impl Read + Send + 'static,
         options: PushOptions,
     ) -> Result<JobNumber> {
         options.check()?;
+        let body = self.read_body(lines, options.idempotency_key.as_deref())?;
+        self.enter(JobKind::Push, options, body)
+    }
+
+    pub(super) fn sync(&self, options: PushOptions) -> Result<JobNumber> {
+        options.check()?;
+        self.enter(JobKind::Sync, options, Body::default())
+    }
+
+    fn read_body(&self, lines: impl Read + Send + 'static, key: Option<&str>) -> Result<Body> {
         // A repeat stores nothing, so it is answered even when there is no room.
-        let is_repeat =
-            self.store.read(|db| jobs::with_key(db, options.idempotency_key.as_deref()))?.is_some();
-        let (mut digest, mut staged) = (XxHash3_64::new(), Vec::new());
-        thread::scope(|scope| -> Result<()> {
+        let is_repeat = self.store.read(|db| jobs::with_key(db, key))?.is_some();
+        let mut digest = XxHash3_64::new();
+        let mut blocks = Vec::new();
+        thread::scope(|scope| {
             let mut in_hand = VecDeque::new();
-            let (mut group, mut group_bytes, mut bytes) = (Vec::new(), 0, 0);
-            for block in read_json_lines(body).map_err(unreadable)? {
+            let mut group = Vec::new();
+            let mut group_bytes = 0;
+            let mut bytes = 0;
+            for block in read_json_lines(lines).map_err(unreadable)? {
                 let block = block.map_err(unreadable)?;
-                if options.idempotency_key.is_some() {
+                if key.is_some() {
                     block.records.segments().for_each(|segment| digest.write(&segment));
                 }
                 bytes += block.records.byte_len() as u64;
@@ -86,68 +108,44 @@ impl Core {
                     let full = std::mem::take(&mut group);
                     in_hand.push_back(scope.spawn(move || self.check_and_stage(full)));
                 }
-                while in_hand.len() >= MOST_BLOCKS_IN_HAND {
-                    staged.extend(join(in_hand.pop_front())?);
+                if in_hand.len() >= MOST_BLOCKS_IN_HAND
+                    && let Some(oldest) = in_hand.pop_front()
+                {
+                    blocks.extend(join(oldest)?);
                 }
             }
-            while !in_hand.is_empty() {
-                staged.extend(join(in_hand.pop_front())?);
+            for stager in in_hand {
+                blocks.extend(join(stager)?);
             }
             if !group.is_empty() {
                 self.check_room(bytes, group_bytes)?;
-                staged.extend(self.check_and_stage(group)?);
+                blocks.extend(self.check_and_stage(group)?);
             }
-            Ok(())
-        })?;
-        self.enter(JobKind::Push, options, digest.finish() as i64, staged, is_repeat)
+            Ok(Body { blocks, digest: digest.finish() as i64, is_repeat })
+        })
     }
 
-    pub(super) fn sync(&self, options: PushOptions) -> Result<JobNumber> {
-        options.check()?;
-        self.enter(JobKind::Sync, options, 0, Vec::new(), false)
-    }
-
-    fn enter(
-        &self,
-        kind: JobKind,
-        options: PushOptions,
-        digest: i64,
-        blocks: Vec<Staged>,
-        is_repeat: bool,
-    ) -> Result<JobNumber> {
+    /// Makes the job, unless its key has made one already.
+    fn enter(&self, kind: JobKind, options: PushOptions, body: Body) -> Result<JobNumber> {
         let plan = self.plan.clone();
+        // A refusal is the inner error, so that it does not fail the transaction that others share.
         self.store.write_blocking(move |change| {
-            match jobs::with_key(change, options.idempotency_key.as_deref())? {
-                Some((job, first)) if first == digest => return Ok(Ok(job)),
-                Some((job, _)) => return Ok(Err(HubError::KeyReused { job: plan.job_id(job) })),
-                None if is_repeat => {
-                    return Ok(Err(HubError::Full(
-                        "that key's job has just been trimmed; push again".into(),
-                    )));
+            Ok(match jobs::with_key(change, options.idempotency_key.as_deref())? {
+                Some((job, digest)) if digest == body.digest => Ok(job),
+                Some((job, _)) => Err(HubError::KeyReused { job: plan.job_id(job) }),
+                None if body.is_repeat => {
+                    Err(HubError::Full("that key's job has just been trimmed; push again".into()))
                 }
-                None => {}
-            }
-            let job = jobs::create(
-                change,
-                kind,
-                &options,
-                blocks.iter().map(Staged::lines).sum(),
-                digest,
-            )?;
-            let blocks = blocks.into_iter().map(|block| change.adopt(block).map(Some));
-            for block in blocks.chain((kind == JobKind::Sync).then_some(Ok(None))) {
-                let block = block?;
-                change.run("INSERT INTO inbox (job, block) VALUES (?, ?)", (job, block))?;
-                block.map_or(Ok(()), |block| {
-                    trail::note(change, Kind::Added, Some(&job), None, &Subject::Block(block))
-                })?;
-            }
-            Ok(Ok(job))
+                None => Ok(add_to_inbox(change, kind, &options, body)?),
+            })
         })?
     }
 
     fn check_room(&self, push_bytes: u64, more_bytes: usize) -> Result<()> {
-        let (limit, [free, disk]) = (ByteSize(self.queue_limit), self.store.payloads.disk()?);
+        let limit = ByteSize(self.queue_limit);
+        let queued = self.store.payloads.bytes();
+        let [free, disk] = self.store.payloads.disk()?;
+        let reserve = DISK_RESERVE.min(disk / 10) + ROUTING_RESERVE.min(2 * queued);
         if self.shipper.as_ref().and_then(|shipper| shipper.fullness()) == Some(WhenFull::Wait) {
             Err(HubError::Full(
                 "the tracking spool is full; try again when its back end has caught up".into(),
@@ -156,15 +154,11 @@ impl Core {
             Err(HubError::TooLarge(format!(
                 "the push is larger than the hub's queue_limit of {limit}; send it in parts"
             )))
-        } else if self.store.payloads.bytes() + more_bytes as u64 > self.queue_limit {
+        } else if queued + more_bytes as u64 > self.queue_limit {
             Err(HubError::Full(format!(
                 "the hub's queue is full, at its queue_limit of {limit}; try again when its children have caught up"
             )))
-        } else if free
-            < DISK_RESERVE.min(disk / 10)
-                + (2 * self.store.payloads.bytes()).min(ROUTING_RESERVE)
-                + more_bytes as u64
-        {
+        } else if free < reserve + more_bytes as u64 {
             Err(HubError::Full(format!(
                 "the hub's disk is full, with {} free; try again when it has room",
                 ByteSize(free)
@@ -175,7 +169,7 @@ impl Core {
     }
 
     fn check_and_stage(&self, group: Vec<Block>) -> Result<Vec<Staged>> {
-        let (mut records, mut staged) = (Records::default(), Vec::new());
+        let mut records = Records::default();
         for block in group {
             let flaw = |(index, line)| {
                 Document::parse(line, &self.plan.reference_field).err().map(|why| (index, why))
@@ -188,7 +182,10 @@ impl Core {
             }
             records.append(block.records);
         }
-        let lines = records.len().div_ceil(records.len().div_ceil(MOST_BLOCK_LINES).max(1));
+        // Blocks are cut evenly, so that none is left tiny.
+        let blocks = records.len().div_ceil(MOST_BLOCK_LINES).max(1);
+        let lines = records.len().div_ceil(blocks);
+        let mut staged = Vec::new();
         while !records.is_empty() {
             staged.push(self.store.payloads.stage(&records.take_front(lines))?);
         }
@@ -196,16 +193,35 @@ impl Core {
     }
 }
 
-fn join(stager: Option<ScopedJoinHandle<'_, Result<Vec<Staged>>>>) -> Result<Vec<Staged>> {
-    stager.map_or(Ok(Vec::new()), |stager| {
-        stager.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+fn add_to_inbox(
+    change: &Change<'_>,
+    kind: JobKind,
+    options: &PushOptions,
+    body: Body,
+) -> Result<JobNumber> {
+    let documents = body.blocks.iter().map(Staged::lines).sum();
+    let job = jobs::create(change, kind, options, documents, body.digest)?;
+    if kind == JobKind::Sync {
+        change.run("INSERT INTO inbox (job) VALUES (?)", [job])?;
+    }
+    for block in body.blocks {
+        let block = change.adopt(block)?;
+        change.run("INSERT INTO inbox (job, block) VALUES (?, ?)", (job, block))?;
+        trail::note(change, Kind::Added, Some(&job), None, &Subject::Block(block))?;
+    }
+    Ok(job)
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn unreadable(error: io::Error) -> HubError {
-    HubError::Invalid(match error.kind() {
-        // The reader's advice is about flags, which a request does not have.
-        io::ErrorKind::Unsupported => "line 1: a push is JSON Lines in UTF-8, plain or in gzip or zstd; `chunkrelay push` reads other formats".into(),
-        _ => format!("cannot read the push, so nothing of it was stored: {error}"),
-    })
+    // The reader's advice is about flags, which a request does not have.
+    if error.kind() == io::ErrorKind::Unsupported {
+        let advice = "line 1: a push is JSON Lines in UTF-8, plain or in gzip or zstd; \
+                      `chunkrelay push` reads other formats";
+        return HubError::Invalid(advice.into());
+    }
+    HubError::Invalid(format!("cannot read the push, so nothing of it was stored: {error}"))
 }

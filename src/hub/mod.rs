@@ -35,10 +35,12 @@ mod routing;
 mod settings;
 mod sorter;
 mod spooler;
+mod status;
 mod store;
 mod syncs;
 mod threads;
 mod trail;
+mod transform;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -52,14 +54,15 @@ use self::courier::Order;
 pub use self::error::HubError;
 use self::error::Result;
 pub use self::intake::PushOptions;
+pub use self::jobs::JobKind;
 use self::jobs::JobNumber;
-pub use self::jobs::{Delivery, Job, JobFilter, JobKind, JobPage, Reject, RejectPage};
 pub use self::overview::{ChildOverview, Overview, ServerOverview};
 use self::plan::Plan;
-pub use self::rejects::Stage;
+pub use self::rejects::{Reject, RejectPage, Stage};
 pub use self::retry::Retried;
 pub use self::settings::HubSettings;
 pub(crate) use self::settings::TABLES;
+pub use self::status::{Delivery, Job, JobFilter, JobPage};
 use self::store::Store;
 use self::threads::Running;
 use crate::consolidate::Inspection;
@@ -117,6 +120,12 @@ pub struct JobView {
     pub poll: Option<bool>,
 }
 
+impl JobView {
+    fn covers(&self, child: &String) -> bool {
+        self.only.is_empty() || self.only.contains(child)
+    }
+}
+
 impl Hub {
     /// Opens the data folder, making it if need be, and carries on with any work that is there.
     ///
@@ -142,59 +151,45 @@ impl Hub {
 
     /// A job as it stands.
     pub fn job(&self, id: &str, view: &JobView) -> Result<Job> {
-        let (core, number) = (self.core()?, self.number(id)?);
-        let is_wanted = |name: &String| view.only.is_empty() || view.only.contains(name);
-        if view.poll.unwrap_or(core.polls_by_default) {
-            let accepted = "SELECT child, id FROM waits JOIN acceptances USING (parcel) JOIN parcels ON id = parcel WHERE job = ? ORDER BY id";
-            let mut by_child = BTreeMap::<_, Vec<_>>::new();
-            for (child, parcel) in core.store.read(|db| Ok(db.rows(accepted, [number])?))? {
-                by_child.entry(child).or_default().push(parcel);
-            }
-            by_child.retain(|id, _| {
-                core.children.iter().any(|child| child.id == *id && is_wanted(&child.name))
-            });
-            self.0.order(|child, asker| Some(Order::Poll(by_child.remove(&child)?, asker)));
+        let number = self.number(id)?;
+        if view.poll.unwrap_or(self.core()?.polls_by_default) {
+            self.poll_children(number, view)?;
         }
         let mut job = self.find(number, view.children || !view.only.is_empty())?;
         if let Some(children) = &mut job.children {
-            if let Some(unknown) =
-                view.only.iter().find(|name| children.iter().all(|child| child.name != **name))
-            {
+            let is_unknown = |name: &&String| children.iter().all(|child| child.name != **name);
+            if let Some(unknown) = view.only.iter().find(is_unknown) {
                 return Err(HubError::Invalid(format!("the hub has no child `{unknown}`")));
             }
-            children.retain(|child| is_wanted(&child.name));
+            children.retain(|child| view.covers(&child.name));
         }
         Ok(job)
     }
 
     /// Waits until a job's status is permanent, and gives it with its children.
     pub fn wait(&self, id: &str) -> Result<Job> {
-        let (mut commits, number) = (self.core()?.store.commits(), self.number(id)?);
+        let mut commits = self.core()?.store.commits();
+        let number = self.number(id)?;
         loop {
             let job = self.find(number, true)?;
             if job.status.is_permanent() {
                 return Ok(job);
             }
-            futures_executor::block_on(tokio::task::unconstrained(commits.changed()))
-                .map_err(|_| HubError::Stopped)?;
+            store::block_on(commits.changed()).map_err(|_| HubError::Stopped)?;
         }
-    }
-
-    /// A page of jobs, newest first.
-    pub fn jobs(&self, filter: &JobFilter) -> Result<JobPage> {
-        let core = self.core()?;
-        core.store.read(|db| jobs::list(db, &core.plan, filter))
     }
 
     /// A page of a job's rejects. The first is the one after 0.
     pub fn rejects(&self, id: &str, after: u64) -> Result<RejectPage> {
         let number = self.number(id)?;
-        self.core()?.store.read(|db| jobs::rejects_after(db, number, after))
+        self.core()?.store.read(|db| rejects::page(db, number, after))
     }
 
     /// Drops what is unsent of a job, and stops polling what was sent. Children are not told.
+    /// Moves between children that are half done, and what consolidation has to forward, still go.
     pub fn cancel(&self, id: &str) -> Result<Job> {
-        let (core, number) = (self.core()?, self.number(id)?);
+        let core = self.core()?;
+        let number = self.number(id)?;
         let plan = core.plan.clone();
         let mut dropped =
             core.store.write_blocking(move |change| cancel::cancel(change, &plan, number))?;
@@ -207,14 +202,10 @@ impl Hub {
 
     /// Sends a job's rejects again, except those whose reference has had a later operation.
     pub fn retry(&self, id: &str) -> Result<Retried> {
-        let (core, number) = (self.core()?, self.number(id)?);
+        let core = self.core()?;
+        let number = self.number(id)?;
         let plan = core.plan.clone();
         core.store.write_blocking(move |change| retry::retry(change, &plan, number))
-    }
-
-    /// The hub's children and its queue.
-    pub fn overview(&self) -> Result<Overview> {
-        self.core()?.overview()
     }
 
     /// A document that consolidation has stored.
@@ -225,7 +216,8 @@ impl Hub {
     /// Makes a job that aggregates all documents of one forwarded type, or of every one. With
     /// `resend`, even aggregates that have not changed are sent.
     pub fn rebuild(&self, kind: Option<&str>, resend: bool) -> Result<Job> {
-        self.find(self.core()?.rebuild(kind, resend)?, false)
+        let job_kind = if resend { JobKind::Resend } else { JobKind::Rebuild };
+        self.find(self.core()?.rebuild(kind, job_kind)?, false)
     }
 
     /// Lets go of a child of a hub that is not running. Each reference that it held is written to
@@ -235,13 +227,14 @@ impl Hub {
         child: &str,
         list: impl Write + Send + 'static,
     ) -> Result<u64> {
-        let (folder, child) = (&settings.hub.data_dir, child.to_owned());
+        let folder = &settings.hub.data_dir;
         if !folder.is_dir() {
             return Err(HubError::Settings(format!(
                 "there is no hub's data in {}",
                 folder.display()
             )));
         }
+        let child = child.to_owned();
         Store::open(folder)?.write_blocking(move |change| retire::retire(change, &child, list))
     }
 
@@ -253,6 +246,16 @@ impl Hub {
     /// Stops, for every clone. It waits a few seconds for requests that are out.
     pub fn shut_down(&self) {
         self.0.stop();
+    }
+
+    /// A page of jobs, newest first.
+    pub(crate) fn jobs(&self, filter: &JobFilter) -> Result<JobPage> {
+        let core = self.core()?;
+        core.store.read(|db| status::list(db, &core.plan, filter))
+    }
+
+    pub(crate) fn overview(&self) -> Result<Overview> {
+        self.core()?.overview()
     }
 
     pub(crate) fn shipper(&self) -> Option<&Shipper> {
@@ -280,28 +283,37 @@ impl Hub {
         exists.then_some(number).ok_or_else(|| jobs::not_found(id))
     }
 
+    /// Has the children asked now about what they have accepted of the job.
+    fn poll_children(&self, job: JobNumber, view: &JobView) -> Result<()> {
+        let core = &self.0.core;
+        let accepted = "SELECT child, id FROM waits JOIN acceptances USING (parcel)
+                        JOIN parcels ON id = parcel WHERE job = ? ORDER BY id";
+        let mut by_child = BTreeMap::<_, Vec<_>>::new();
+        for (id, parcel) in core.store.read(|db| Ok(db.rows(accepted, [job])?))? {
+            if core.children.iter().any(|child| child.id == id && view.covers(&child.name)) {
+                by_child.entry(id).or_default().push(parcel);
+            }
+        }
+        self.0.order(|child, asker| Some(Order::Poll(by_child.remove(&child)?, asker)));
+        Ok(())
+    }
+
+    /// The stored job, with whatever is holding it up just now.
     fn find(&self, number: JobNumber, with_children: bool) -> Result<Job> {
         let core = &self.0.core;
-        let mut job = core.store.read(|db| jobs::find(db, &core.plan, number, with_children))?;
+        let mut job = core.store.read(|db| status::find(db, &core.plan, number, with_children))?;
         if !job.status.is_permanent() {
-            let in_transform = core
-                .transform
-                .as_ref()
-                .filter(|_| job.status == JobStatus::Initializing)
-                .and_then(children::trouble_in);
-            job.error = core
-                .store
-                .trouble()
-                .or(in_transform.map(|error| format!("the transform: {error}")));
+            job.error = core.store.trouble();
         }
-        for delivery in
-            job.children.iter_mut().flatten().filter(|delivery| !delivery.status.is_permanent())
-        {
-            delivery.error = core
-                .children
-                .iter()
-                .find(|child| child.name == delivery.name)
-                .and_then(Child::trouble);
+        if job.status == JobStatus::Initializing && job.error.is_none() {
+            let trouble = core.transform.as_ref().and_then(children::trouble_in);
+            job.error = trouble.map(|error| format!("the transform: {error}"));
+        }
+        for delivery in job.children.iter_mut().flatten() {
+            if !delivery.status.is_permanent() {
+                let child = core.children.iter().find(|child| child.name == delivery.name);
+                delivery.error = child.and_then(Child::trouble);
+            }
         }
         Ok(job)
     }

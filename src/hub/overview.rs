@@ -1,6 +1,7 @@
 //! The state of a hub as a whole.
 
 use chunkrelay_actors::Pool;
+use rusqlite::{Connection, Params};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -12,7 +13,6 @@ use crate::sql::{Sql, name_of};
 
 /// A hub, its queue and its children.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Overview {
     /// Made up when its data folder was.
     pub id: String,
@@ -38,7 +38,6 @@ pub struct Overview {
 
 /// One child of a hub.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct ChildOverview {
     /// Its name.
     pub name: String,
@@ -56,7 +55,6 @@ pub struct ChildOverview {
 
 /// One numbered server, since the hub started.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct ServerOverview {
     /// Its place in its list, from 1.
     pub number: usize,
@@ -87,44 +85,43 @@ fn servers_of(pool: &Pool) -> Vec<ServerOverview> {
     pool.status().servers.into_iter().map(overview).collect()
 }
 
+fn overview_of(db: &Connection, child: &Child) -> Result<ChildOverview> {
+    Ok(ChildOverview {
+        name: child.name.clone(),
+        kind: name_of(&child.kind),
+        documents: count(db, "SELECT documents FROM children WHERE id = ?", [child.id])?,
+        queued: count(db, "SELECT sum(operations) FROM parcels WHERE child = ?", [child.id])?,
+        error: child.trouble(),
+        servers: servers_of(&child.pool),
+    })
+}
+
+fn skew_of(children: &[ChildOverview]) -> Option<f64> {
+    let held = children.iter().map(|child| child.documents);
+    let mean = held.clone().sum::<u64>() as f64 / children.len() as f64;
+    held.max().filter(|&most| most > 0).map(|most| most as f64 / mean)
+}
+
+fn count(db: &Connection, sql: &str, params: impl Params) -> Result<u64> {
+    Ok(db.value::<i64>(sql, params)?.unwrap_or(0) as u64)
+}
+
 impl Core {
     pub(super) fn overview(&self) -> Result<Overview> {
+        let routing = &self.plan.routing;
+        let unrouted = "SELECT sum(lines) FROM inbox JOIN blocks ON blocks.id = block";
         self.store.read(|db| {
-            let count = |sql, params: &[&dyn rusqlite::ToSql]| -> Result<u64> {
-                Ok(db.value::<i64>(sql, params)?.unwrap_or(0) as u64)
-            };
-            let child = |child: &Child| {
-                Ok(ChildOverview {
-                    name: child.name.clone(),
-                    kind: name_of(&child.kind),
-                    documents: count("SELECT documents FROM children WHERE id = ?", &[&child.id])?,
-                    queued: count(
-                        "SELECT sum(operations) FROM parcels WHERE child = ?",
-                        &[&child.id],
-                    )?,
-                    error: child.trouble(),
-                    servers: servers_of(&child.pool),
-                })
-            };
-            let children: Vec<_> = self.children.iter().map(child).collect::<Result<_>>()?;
-            let (routing, held) =
-                (&self.plan.routing, children.iter().map(|child| child.documents));
-            let mean = held.clone().sum::<u64>() as f64 / children.len() as f64;
+            let children: Vec<_> =
+                self.children.iter().map(|child| overview_of(db, child)).collect::<Result<_>>()?;
             Ok(Overview {
                 id: self.plan.id.clone(),
                 salt: routing.salt.clone(),
                 mode: name_of(&routing.mode),
                 reference: self.plan.reference_field.clone(),
                 queue_bytes: self.store.payloads.bytes(),
-                unrouted: count(
-                    "SELECT sum(lines) FROM inbox JOIN blocks ON blocks.id = block",
-                    &[],
-                )?,
-                rejected: count("SELECT count(*) FROM rejects WHERE is_skipped = 0", &[])?,
-                skew: held
-                    .max()
-                    .filter(|&most| most > 0 && routing.mode != Mode::Mirror)
-                    .map(|most| most as f64 / mean),
+                unrouted: count(db, unrouted, [])?,
+                rejected: count(db, "SELECT count(*) FROM rejects WHERE is_skipped = 0", [])?,
+                skew: if routing.mode == Mode::Mirror { None } else { skew_of(&children) },
                 transform: self.transform.as_ref().map(servers_of).unwrap_or_default(),
                 children,
             })

@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::error::Result;
-use super::jobs::JobNumber;
+use super::jobs::{self, JobNumber};
 use super::payloads::BlockId;
 use super::routing::ChildId;
 use super::store::Change;
@@ -16,7 +16,6 @@ use super::trail;
 use crate::records::{Action, Document};
 use crate::sql::{Packed, Sql, row_id};
 use crate::tracking::Kind;
-use crate::units::Timestamp;
 
 row_id!(pub ParcelId);
 
@@ -54,28 +53,25 @@ impl Entry {
     /// The operation, as the child gets it.
     pub fn text<'a>(&self, lines: &[&'a [u8]], reference_field: &str) -> Cow<'a, [u8]> {
         let line = lines.get(self.line as usize).copied().unwrap_or_default();
-        match (self.role == Role::Withdrawal).then(|| Document::parse(line, reference_field)) {
-            Some(Ok(document)) => {
-                let mut deletion = Vec::new();
-                document.push_deletion(&mut deletion);
-                deletion.into()
-            }
-            _ => line.into(),
+        if self.role == Role::Withdrawal
+            && let Ok(document) = Document::parse(line, reference_field)
+        {
+            let mut deletion = Vec::new();
+            document.push_deletion(&mut deletion);
+            return deletion.into();
         }
+        line.into()
     }
 
     pub fn reference(&self, lines: &[&[u8]], reference_field: &str) -> Option<String> {
-        Some(
-            Document::parse(lines.get(self.line as usize)?, reference_field)
-                .ok()?
-                .reference
-                .into_owned(),
-        )
+        let document = Document::parse(lines.get(self.line as usize)?, reference_field).ok()?;
+        Some(document.reference.into_owned())
     }
 }
 
 pub(super) struct Parcel {
     pub id: ParcelId,
+    /// Random, for its requests' keys, since ids repeat after a restore.
     pub nonce: i64,
     pub child: ChildId,
     /// `None` is a sync.
@@ -128,33 +124,36 @@ impl Parcel {
 
     /// Puts it at the end of its child's queue, with the batch tag of the last of `jobs`.
     pub fn queue(mut self, db: &Connection, jobs: &[JobNumber], documents: usize) -> Result<()> {
+        let Self { child, block, result_turn, entries, .. } = &self;
+        let operations = entries.len() as i64;
+        let first_sequence = entries.iter().map(|entry| entry.sequence).min();
         db.run(
             "INSERT INTO parcels (child, block, operations, first_sequence, batch, result_turn, entries)
              VALUES (?, ?, ?, ?, (SELECT batch FROM jobs WHERE id = ?), ?, ?)",
-            (self.child, self.block, self.entries.len() as i64, self.entries.iter().map(|entry| entry.sequence).min(), jobs.last(), self.result_turn, Packed(&self.entries)),
+            (child, block, operations, first_sequence, jobs.last(), result_turn, Packed(entries)),
         )?;
         self.id = ParcelId(db.last_insert_rowid());
-        jobs.iter().try_for_each(|&job| {
-            Waiter { job, only: None }.wait_for(db, self.id, self.child, documents)
-        })?;
+        for &job in jobs {
+            Waiter { job, only: None }.wait_for(db, self.id, self.child, documents)?;
+        }
         trail::note_parcel(db, Kind::Queued, &self, None, self.entries.iter())
     }
 
-    /// Takes it out of its queue.
+    /// Takes it out of its queue. Returns the jobs that were waiting for it.
     pub fn remove(&self, change: &Change<'_>) -> Result<Vec<Waiter>> {
         change.run("DELETE FROM parcels WHERE id = ?", [self.id])?;
         change.run("DELETE FROM acceptances WHERE parcel = ?", [self.id])?;
-        self.block.map_or(Ok(()), |block| change.release(block))?;
-        let leave = |(job, only): (JobNumber, Option<Packed<_>>)| {
+        if let Some(block) = self.block {
+            change.release(block)?;
+        }
+        let waits = "SELECT job, only FROM waits WHERE parcel = ?";
+        let mut waiters = Vec::new();
+        for (job, only) in change.rows::<(_, Option<_>)>(waits, [self.id])? {
             change.run("DELETE FROM waits WHERE job = ? AND parcel = ?", (job, self.id))?;
-            change.run("UPDATE jobs SET changed = ? WHERE id = ?", (Timestamp::now().0, job))?;
-            Ok(Waiter { job, only: only.map(|Packed(hashes)| hashes) })
-        };
-        change
-            .rows("SELECT job, only FROM waits WHERE parcel = ?", [self.id])?
-            .into_iter()
-            .map(leave)
-            .collect()
+            jobs::touch(change, job)?;
+            waiters.push(Waiter { job, only: only.map(|Packed(hashes)| hashes) });
+        }
+        Ok(waiters)
     }
 }
 

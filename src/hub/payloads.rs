@@ -120,26 +120,35 @@ impl Payloads {
         let in_database = || damaged(&format!("block {} in hub.db", id.0));
         let (hash, inline): (i64, Option<Vec<u8>>) =
             db.row("SELECT hash, text FROM blocks WHERE id = ?", [id])?.ok_or_else(in_database)?;
-        let (is_inline, path) = (inline.is_some(), self.path(id));
-        let text = match inline.map_or_else(|| fs::read(&path), Ok) {
+        let checked = |text: Vec<u8>| {
+            (XxHash3_64::oneshot(&text) as i64 == hash).then(|| Records::from_lines(text))
+        };
+        if let Some(text) = inline {
+            return checked(text).ok_or_else(in_database);
+        }
+        let path = self.path(id);
+        let text = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             text => text?,
         };
-        if XxHash3_64::oneshot(&text) as i64 != hash {
-            return Err(if is_inline {
-                in_database()
-            } else {
-                damaged(&path.display().to_string())
-            });
+        checked(text).ok_or_else(|| damaged(&path.display().to_string()))
+    }
+
+    /// A damaged block gives no lines. Its loss is reported where it is routed or sent.
+    pub fn load_or_nothing(&self, db: &Connection, id: BlockId) -> Result<Records> {
+        match self.load(db, id) {
+            Err(HubError::Damaged(_)) => Ok(Records::default()),
+            records => records,
         }
-        Ok(Records::from_lines(text))
     }
 
     /// Deletes the block's row if nothing needs it.
     pub fn release(db: &Connection, id: BlockId) -> Result<Option<Freed>> {
         let freed = db.row::<(i64, bool)>(
-            "DELETE FROM blocks WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM parcels WHERE block = ?1)
-             AND NOT EXISTS (SELECT 1 FROM inbox WHERE block = ?1) AND NOT EXISTS (SELECT 1 FROM trail WHERE block = ?1)
+            "DELETE FROM blocks WHERE id = ?1
+             AND NOT EXISTS (SELECT 1 FROM parcels WHERE block = ?1)
+             AND NOT EXISTS (SELECT 1 FROM inbox WHERE block = ?1)
+             AND NOT EXISTS (SELECT 1 FROM trail WHERE block = ?1)
              RETURNING bytes, text IS NULL",
             [id],
         )?;

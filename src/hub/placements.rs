@@ -35,21 +35,12 @@ pub(super) struct Updates {
 }
 
 pub(super) fn find(db: &Connection, reference: &str) -> Result<Option<Placement>> {
-    let row = db.row(
-        "SELECT holders, route, latest, digest, updates FROM placements WHERE reference = ?",
-        [reference],
-    )?;
-    Ok(row.map(
-        |(Packed(holders), Packed(route), latest, digest, updates): (_, _, _, _, Option<_>)| {
-            Placement {
-                holders,
-                route,
-                latest,
-                digest,
-                updates: updates.map(|Packed(updates)| updates),
-            }
-        },
-    ))
+    let sql = "SELECT holders, route, latest, digest, updates FROM placements WHERE reference = ?";
+    let row: Option<(_, _, _, _, Option<_>)> = db.row(sql, [reference])?;
+    Ok(row.map(|(Packed(holders), Packed(route), latest, digest, updates)| {
+        let updates = updates.map(|Packed(updates)| updates);
+        Placement { holders, route, latest, digest, updates }
+    }))
 }
 
 impl Placement {
@@ -63,24 +54,24 @@ impl Placement {
             .map(drop)
     }
 
-    /// Returns whether it was.
+    /// Returns whether the reference was new.
     pub fn store_if_new(&self, db: &Connection, reference: &str) -> Result<bool> {
         self.insert(db, "INSERT OR IGNORE INTO placements VALUES (?, ?, ?, ?, ?, ?)", reference)
     }
 
     fn insert(&self, db: &Connection, sql: &str, reference: &str) -> Result<bool> {
         let Self { holders, route, latest, digest, updates } = self;
-        Ok(db.run(
-            sql,
-            (reference, Packed(holders), Packed(route), latest, digest, updates.map(Packed)),
-        )? == 1)
+        let row = (reference, Packed(holders), Packed(route), latest, digest, updates.map(Packed));
+        Ok(db.run(sql, row)? == 1)
     }
 }
 
 /// The aggregate with this sequence has been rejected, so the next is sent even if it is the same.
 pub(super) fn note_not_arrived(db: &Connection, reference: &str, sequence: i64) -> Result<()> {
-    let sql = "UPDATE placements SET digest = ? WHERE reference = ? AND latest = ? AND digest IS NOT NULL";
-    Ok(db.run(sql, (NOT_ARRIVED, reference, sequence)).map(drop)?)
+    let sql = "UPDATE placements SET digest = ?
+               WHERE reference = ? AND latest = ? AND digest IS NOT NULL";
+    db.run(sql, (NOT_ARRIVED, reference, sequence))?;
+    Ok(())
 }
 
 pub(super) fn leftovers(db: &Connection, reference: &str) -> Result<Vec<ChildId>> {
@@ -106,9 +97,8 @@ pub(super) fn note_leftover(
     child: ChildId,
     sequence: i64,
 ) -> Result<()> {
-    Ok(db
-        .run("INSERT OR REPLACE INTO leftovers VALUES (?, ?, ?)", (reference, child, sequence))
-        .map(drop)?)
+    db.run("INSERT OR REPLACE INTO leftovers VALUES (?, ?, ?)", (reference, child, sequence))?;
+    Ok(())
 }
 
 /// Unless it is owed a later delete than `sequence`. Returns whether there was one to clear.
@@ -130,7 +120,8 @@ pub(super) fn forget_child(
 ) -> Result<()> {
     let mut after = Some(String::new());
     while let Some(last) = after {
-        let page = "SELECT reference, holders FROM placements WHERE reference > ? ORDER BY reference LIMIT ?";
+        let page = "SELECT reference, holders FROM placements
+                    WHERE reference > ? ORDER BY reference LIMIT ?";
         let page: Vec<(String, Packed<Vec<ChildId>>)> = db.rows(page, (last, PAGE))?;
         after = page.last().map(|(reference, _)| reference.clone());
         for (reference, Packed(mut holders)) in
@@ -145,12 +136,15 @@ pub(super) fn forget_child(
         }
     }
     db.run("DELETE FROM leftovers WHERE child = ?", [child])?;
-    Ok(db.run("UPDATE children SET documents = 0 WHERE id = ?", [child]).map(drop)?)
+    db.run("UPDATE children SET documents = 0 WHERE id = ?", [child])?;
+    Ok(())
 }
 
 /// Some of the references that were deleted before the sequence `before`, in order.
 pub(super) fn deleted(db: &Connection, after: &str, before: i64) -> Result<Vec<String>> {
-    let sql = "SELECT reference FROM placements WHERE reference > ? AND holders = x'00' AND latest < ? ORDER BY reference LIMIT ?";
+    // x'00' is an empty list, packed.
+    let sql = "SELECT reference FROM placements WHERE reference > ? AND holders = x'00'
+               AND latest < ? ORDER BY reference LIMIT ?";
     Ok(db.column(sql, (after, before, PAGE))?)
 }
 

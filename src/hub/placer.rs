@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rusqlite::Connection;
 
 use super::error::Result;
-use super::placements::{self, NOT_ARRIVED, Placement, Updates, find};
+use super::placements::{self, NOT_ARRIVED, Placement, Updates};
 use super::plan::Plan;
 use super::routing::{ChildId, Operation};
 use super::settings::Mode;
@@ -28,6 +28,7 @@ type Placing = Result<Result<Placed, String>>;
 pub(super) struct Placer<'a> {
     db: &'a Connection,
     plan: &'a Plan,
+    /// Whose turn it is in round-robin mode.
     rotation: i64,
     growth: BTreeMap<ChildId, i64>,
 }
@@ -49,6 +50,7 @@ impl<'a> Placer<'a> {
         Ok(())
     }
 
+    /// `latest` is the operation's sequence, and `digest` its hash if it is an aggregate.
     pub fn place(
         &mut self,
         operation: &Operation,
@@ -81,7 +83,7 @@ impl<'a> Placer<'a> {
             self.count(&new.holders, 1);
             return Ok(Ok(Placed { to: new.holders, away_from: Vec::new(), held_by: Vec::new() }));
         }
-        let old = find(self.db, reference)?.unwrap_or_default();
+        let old = placements::find(self.db, reference)?.unwrap_or_default();
         match old.holders.iter().find(|holder| among.contains(holder)) {
             Some(&holder) if self.plan.routing.mode == Mode::RoundRobin => {
                 new.holders = vec![holder]
@@ -100,7 +102,7 @@ impl<'a> Placer<'a> {
     ) -> Placing {
         let routing = &self.plan.routing;
         let refuse = |why: &str| Ok(Err(format!("{why}; send the whole document")));
-        let old = match find(self.db, reference)? {
+        let old = match placements::find(self.db, reference)? {
             Some(old) if old.holders.is_empty() => {
                 return refuse(
                     "it updates a document that has been deleted, or whose add was cancelled",
@@ -117,20 +119,23 @@ impl<'a> Placer<'a> {
         let updates = Some(Updates { count: before.count + 1, ..before });
         let mut new =
             Placement { latest, digest: old.digest.map(|_| NOT_ARRIVED), updates, ..old.clone() };
-        let merged =
-            route.iter().enumerate().map(|(index, field)| field.or(old.route.get(index).copied()));
-        let merged: Option<Vec<_>> = merged.collect();
-        if old.holders.is_empty()
-            || (route.iter().any(Option::is_some) && merged.as_ref() != Some(&old.route))
-        {
-            let chosen =
-                merged.as_ref().and_then(|route| routing.choose(reference, route, among, 0).ok());
-            match chosen
-                .zip(merged)
-                .filter(|(chosen, _)| old.holders.is_empty() || *chosen == old.holders)
+        let merged: Option<Vec<_>> = route
+            .iter()
+            .enumerate()
+            .map(|(index, field)| field.or(old.route.get(index).copied()))
+            .collect();
+        let is_unseen = old.holders.is_empty();
+        let changes_route =
+            route.iter().any(Option::is_some) && merged.as_ref() != Some(&old.route);
+        if is_unseen || changes_route {
+            if let Some(route) = merged
+                && let Ok(holders) = routing.choose(reference, &route, among, 0)
+                && (is_unseen || holders == old.holders)
             {
-                Some(placed) => (new.holders, new.route) = placed,
-                None => return refuse("the update would move the document to another child"),
+                new.holders = holders;
+                new.route = route;
+            } else {
+                return refuse("the update would move the document to another child");
             }
         }
         self.store(reference, &old, &new)?;
@@ -140,7 +145,7 @@ impl<'a> Placer<'a> {
     }
 
     fn delete(&mut self, reference: &str, among: &[ChildId], latest: i64) -> Result<Placed> {
-        let old = find(self.db, reference)?.unwrap_or_default();
+        let old = placements::find(self.db, reference)?.unwrap_or_default();
         let mut to = self.leave(reference, &old, &Placement { latest, ..Placement::default() })?;
         if old.holders.is_empty() || self.plan.routing.mode == Mode::Mirror {
             to.extend(among);
@@ -154,16 +159,16 @@ impl<'a> Placer<'a> {
     fn leave(&mut self, reference: &str, old: &Placement, new: &Placement) -> Result<Vec<ChildId>> {
         self.store(reference, old, new)?;
         let mut away = placements::leftovers(self.db, reference)?;
-        away.iter().try_for_each(|&child| {
-            placements::clear_leftover(self.db, reference, child, new.latest).map(drop)
-        })?;
+        for &child in &away {
+            placements::clear_leftover(self.db, reference, child, new.latest)?;
+        }
         away.extend(&old.holders);
         away.retain(|child| !new.holders.contains(child));
         away.sort_unstable();
         away.dedup();
-        away.iter().try_for_each(|&child| {
-            placements::note_leftover(self.db, reference, child, new.latest)
-        })?;
+        for &child in &away {
+            placements::note_leftover(self.db, reference, child, new.latest)?;
+        }
         Ok(away)
     }
 
@@ -176,7 +181,8 @@ impl<'a> Placer<'a> {
         action: Action,
         sequence: i64,
     ) -> Result<()> {
-        let Some(old) = find(self.db, reference)?.filter(|old| old.latest == sequence) else {
+        let Some(old) = placements::find(self.db, reference)?.filter(|old| old.latest == sequence)
+        else {
             return Ok(());
         };
         let mut new = old.clone();

@@ -77,6 +77,11 @@ impl Plan {
         self.rules.as_ref().map(|rules| Graph { db, rules })
     }
 
+    pub fn graph_or_not_found<'a>(&'a self, db: &'a Connection) -> Result<Graph<'a>> {
+        let why = "this hub has no [consolidate] table, and stores no documents";
+        self.graph(db).ok_or_else(|| HubError::NotFound(why.into()))
+    }
+
     /// A hub that starts afresh must not be taken to know the jobs of the one before it.
     pub fn job_id(&self, job: JobNumber) -> String {
         format!("{}-{}", self.job_prefix(), job.0)
@@ -93,6 +98,7 @@ impl Plan {
     }
 }
 
+/// The hub's id. Refuses another reference field once there is data.
 fn identity(db: &Connection, reference_field: &str) -> Result<String> {
     let Some((id, stored)) =
         db.row::<(String, String)>("SELECT id, reference_field FROM hub", [])?
@@ -113,11 +119,13 @@ fn identity(db: &Connection, reference_field: &str) -> Result<String> {
     Ok(id)
 }
 
+/// In the order of the settings. Refuses to go on without a child that is still needed.
 fn child_ids(db: &Connection, settings: &HubSettings) -> Result<Vec<ChildId>> {
     let stored: Vec<(ChildId, String, i64)> =
         db.rows("SELECT id, name, documents FROM children", [])?;
     for (id, name, documents) in &stored {
-        let is_owed = "SELECT 1 FROM parcels WHERE child = ?1 UNION ALL SELECT 1 FROM leftovers WHERE child = ?1";
+        let is_owed = "SELECT 1 FROM parcels WHERE child = ?1
+                       UNION ALL SELECT 1 FROM leftovers WHERE child = ?1";
         if settings.children.iter().all(|child| child.name != *name)
             && (*documents > 0 || db.finds(is_owed, [id])?)
         {

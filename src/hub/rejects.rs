@@ -2,6 +2,7 @@
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::error::Result;
 use super::jobs::JobNumber;
@@ -13,11 +14,17 @@ use crate::tracking::Kind;
 
 row_id!(pub RejectId);
 
-/// `is_superseded` is 1 after an add or a delete, and this after an update.
+/// The most rejects that come with a job or a child. The rest are paged.
+const MOST_SHOWN: i64 = 100;
+const PAGE: usize = 1000;
+
+/// The values of `is_superseded`, by what has come later on the same reference.
+pub(super) const BY_NOTHING: u8 = 0;
+pub(super) const BY_AN_ADD_OR_DELETE: u8 = 1;
 pub(super) const BY_AN_UPDATE: u8 = 2;
 
 /// Where an operation was rejected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stage {
@@ -35,6 +42,31 @@ pub enum Stage {
 
 stored_by_name!(Stage, JobStatus);
 
+/// An operation that did not arrive.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Reject {
+    /// Its reference. There is none for operations whose stored text is damaged.
+    pub reference: Option<String>,
+    /// Where it was rejected.
+    pub stage: Stage,
+    /// The child that rejected it, unless the hub did.
+    pub child: Option<String>,
+    /// Why.
+    pub error: String,
+}
+
+/// Some of a job's rejects.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct RejectPage {
+    /// In the order in which they were rejected.
+    pub rejects: Vec<Reject>,
+    /// The `after` that gives the next page, if there may be one.
+    pub next: Option<u64>,
+}
+
+/// A reject, as it is stored.
 pub(super) struct Rejection<'a> {
     pub stage: Stage,
     pub child: Option<ChildId>,
@@ -83,4 +115,40 @@ impl<'a> Rejection<'a> {
         }
         Ok(())
     }
+}
+
+/// A query that gives a reject's id and a [`Reject`].
+macro_rules! rejects {
+    ($rest:literal) => {
+        concat!(
+            "SELECT rejects.id, reference, stage, name, error
+             FROM rejects LEFT JOIN children ON children.id = child
+             WHERE job = ? AND is_skipped = 0 AND ",
+            $rest
+        )
+    };
+}
+
+type Row = (i64, Option<String>, Stage, Option<String>, String);
+
+fn reject_in((_, reference, stage, child, error): Row) -> Reject {
+    Reject { reference, stage, child, error }
+}
+
+/// A job's first rejects at a child, or with `None` at the hub itself.
+pub(super) fn first(
+    db: &Connection,
+    job: JobNumber,
+    child: Option<ChildId>,
+) -> Result<Vec<Reject>> {
+    let rows = db.rows(rejects!("child IS ? LIMIT ?"), (job, child, MOST_SHOWN))?;
+    Ok(rows.into_iter().map(reject_in).collect())
+}
+
+pub(super) fn page(db: &Connection, job: JobNumber, after: u64) -> Result<RejectPage> {
+    let after = i64::try_from(after).unwrap_or(i64::MAX);
+    let later = rejects!("rejects.id > ? ORDER BY rejects.id LIMIT ?");
+    let rows: Vec<Row> = db.rows(later, (job, after, PAGE as i64))?;
+    let next = rows.get(PAGE - 1).map(|&(id, ..)| id as u64);
+    Ok(RejectPage { rejects: rows.into_iter().map(reject_in).collect(), next })
 }

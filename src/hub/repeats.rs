@@ -19,11 +19,15 @@ pub(super) struct Repeats {
     open: Mutex<Vec<(String, Ticket)>>,
 }
 
-struct Mindful(Arc<dyn Endpoint>, Arc<Repeats>);
+/// An endpoint that holds a request back while such a job is in its way.
+struct Guarded {
+    endpoint: Arc<dyn Endpoint>,
+    repeats: Arc<Repeats>,
+}
 
 impl Repeats {
     /// The same endpoints, which now share a memory of such jobs.
-    pub fn mind(
+    pub fn guard(
         endpoints: Vec<Arc<dyn Endpoint>>,
         poller: Arc<Poller>,
         reference_field: &str,
@@ -35,7 +39,7 @@ impl Repeats {
         });
         endpoints
             .into_iter()
-            .map(|endpoint| Arc::new(Mindful(endpoint, repeats.clone())) as Arc<dyn Endpoint>)
+            .map(|endpoint| Arc::new(Guarded { endpoint, repeats: repeats.clone() }) as _)
             .collect()
     }
 
@@ -49,16 +53,13 @@ impl Repeats {
 
     /// The pool's deadline bounds the wait. A job that is in nobody's way is asked after once.
     async fn wait_out(&self, request: &Request) {
-        let (open, started) = (lock(&self.open).clone(), Instant::now());
+        let open = lock(&self.open).clone();
+        let started = Instant::now();
         let references = if open.is_empty() { Vec::new() } else { self.references_in(request) };
         for (reference, ticket) in open {
             loop {
-                if self
-                    .poller
-                    .progress(&ticket)
-                    .await
-                    .is_ok_and(|progress| progress.status.is_permanent())
-                {
+                let progress = self.poller.progress(&ticket).await;
+                if progress.is_ok_and(|progress| progress.status.is_permanent()) {
                     lock(&self.open).retain(|(_, other)| *other != ticket);
                     break;
                 }
@@ -71,17 +72,17 @@ impl Repeats {
     }
 }
 
-impl Endpoint for Mindful {
+impl Endpoint for Guarded {
     fn name(&self) -> String {
-        self.0.name()
+        self.endpoint.name()
     }
 
     fn ping(&self) -> LocalBoxFuture<'_, Result<(), Failure>> {
-        self.0.ping()
+        self.endpoint.ping()
     }
 
     fn process(&self, request: Request) -> LocalBoxFuture<'_, Result<Reply, Failure>> {
-        let Self(endpoint, repeats) = self;
+        let Self { endpoint, repeats } = self;
         Box::pin(async move {
             if !request.is_control {
                 repeats.wait_out(&request).await;

@@ -19,8 +19,8 @@ pub(super) fn retire(change: &Change<'_>, name: &str, mut list: impl Write) -> R
             "the hub has never had a child `{name}`; it knows: {names}"
         )));
     };
-    let (field, mut count): (String, _) =
-        (change.value("SELECT reference_field FROM hub", [])?.unwrap_or_default(), 0);
+    let field: String = change.value("SELECT reference_field FROM hub", [])?.unwrap_or_default();
+    let mut count = 0;
     let unlisted = |error| {
         HubError::Storage(format!("cannot write the list, so the child is not retired: {error}"))
     };
@@ -30,10 +30,9 @@ pub(super) fn retire(change: &Change<'_>, name: &str, mut list: impl Write) -> R
     })?;
     list.flush().map_err(unlisted)?;
     while let Some(parcel) = Parcel::next_for(change, child, ParcelId::default())? {
-        parcel
-            .remove(change)?
-            .into_iter()
-            .try_for_each(|waiter| mark_cancelled(change, waiter.job, child))?;
+        for waiter in parcel.remove(change)? {
+            mark_cancelled(change, waiter.job, child)?;
+        }
     }
     Graph::forget_routing(change)?;
     Ok(count)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chunkrelay_actors::Records;
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::aggregation::mark_stale;
@@ -12,8 +13,9 @@ use super::parcels::{Entry, Parcel, Role};
 use super::payloads::{BLOCK_BYTES, MOST_BLOCK_LINES};
 use super::placements;
 use super::plan::Plan;
-use super::rejects::{BY_AN_UPDATE, RejectId, Stage};
+use super::rejects::{BY_AN_UPDATE, BY_NOTHING, RejectId, Stage};
 use super::routing::{ChildId, hash};
+use super::status;
 use super::store::Change;
 use crate::protocol::JobStatus;
 use crate::records::{Action, Document};
@@ -48,7 +50,15 @@ struct Row {
     line: Option<Vec<u8>>,
 }
 
-/// Lines that will be one block: for a child, or under `None` for the inbox.
+/// Where rejects are sent again.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Target {
+    /// `None` is the inbox.
+    child: Option<ChildId>,
+    is_result: bool,
+}
+
+/// Lines for one target, which will be one block.
 #[derive(Default)]
 struct Bundle {
     text: Vec<u8>,
@@ -57,50 +67,95 @@ struct Bundle {
     references: foldhash::HashSet<u64>,
 }
 
+/// A retry, part of the way through a job's rejects.
+struct Retry<'a> {
+    change: &'a Change<'a>,
+    plan: &'a Plan,
+    job: JobNumber,
+    chains: Chains,
+    bundles: BTreeMap<Target, Bundle>,
+    resent: u64,
+    skipped: IndexSet<String>,
+    skipped_count: u64,
+}
+
 pub(super) fn retry(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result<Retried> {
-    let (mut skipped, mut skipped_count, mut resent) = (indexmap::IndexSet::new(), 0, 0);
-    let (mut bundles, mut after) = (BTreeMap::<_, Bundle>::new(), RejectId::default());
-    let chains = chains_in(change, job)?;
+    let mut retry = Retry {
+        change,
+        plan,
+        job,
+        chains: chains_in(change, job)?,
+        bundles: BTreeMap::new(),
+        resent: 0,
+        skipped: IndexSet::new(),
+        skipped_count: 0,
+    };
+    let mut after = RejectId::default();
     while let Some(row) = next_row(change, job, after)? {
         after = row.id;
-        let later = later_than(change, &row, &chains)?;
-        if row.stage == Stage::Aggregate
-            || (row.is_result && !row.deletes(plan) && later == Later::Nothing)
-        {
-            let stored =
-                plan.graph(change).map(|graph| graph.find(&row.reference)).transpose()?.flatten();
-            stored.map(|stored| mark_stale(change, job, stored.id)).transpose()?;
-            resent += change.run("DELETE FROM rejects WHERE id = ?", [row.id])? as u64;
-        } else if later != Later::Nothing {
-            if later == Later::Replacement {
-                change
-                    .run("UPDATE rejects SET is_skipped = 1, line = NULL WHERE id = ?", [row.id])?;
-            }
-            skipped_count += 1;
-            skipped.extend((skipped.len() < MOST_SKIPPED_LISTED).then_some(row.reference));
-        } else if row.line.is_some()
-            && row.child.is_none_or(|child| plan.routing.children.contains(&child))
-        {
-            let target = (row.child, row.is_result);
-            let bundle = bundles.entry(target).or_default();
-            if !bundle.has_room_for(&row) {
-                std::mem::take(bundle).queue(change, job, target)?;
-            }
-            bundle.add(change, plan, row)?;
-            resent += 1;
-        }
+        retry.take(row)?;
     }
-    for (target, bundle) in bundles.into_iter().filter(|(_, bundle)| !bundle.rejects.is_empty()) {
+    for (target, bundle) in retry.bundles {
         bundle.queue(change, job, target)?;
     }
-    let status = super::jobs::find(change, plan, job, false)?.status;
     Ok(Retried {
         id: plan.job_id(job),
-        status,
-        resent,
-        skipped: skipped.into_iter().collect(),
-        skipped_count,
+        status: status::find(change, plan, job, false)?.status,
+        resent: retry.resent,
+        skipped: retry.skipped.into_iter().collect(),
+        skipped_count: retry.skipped_count,
     })
+}
+
+impl Retry<'_> {
+    fn take(&mut self, row: Row) -> Result<()> {
+        let later = later_than(self.change, &row, &self.chains)?;
+        let is_latest_aggregate =
+            row.is_result && later == Later::Nothing && !row.deletes(self.plan);
+        let is_retired = row.child.is_some_and(|id| !self.plan.routing.children.contains(&id));
+        if row.stage == Stage::Aggregate || is_latest_aggregate {
+            self.aggregate_again(&row)
+        } else if later != Later::Nothing {
+            self.skip(row, later)
+        } else if row.line.is_some() && !is_retired {
+            self.resend(row)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn aggregate_again(&mut self, row: &Row) -> Result<()> {
+        if let Some(graph) = self.plan.graph(self.change)
+            && let Some(stored) = graph.find(&row.reference)?
+        {
+            mark_stale(self.change, self.job, stored.id)?;
+        }
+        self.change.run("DELETE FROM rejects WHERE id = ?", [row.id])?;
+        self.resent += 1;
+        Ok(())
+    }
+
+    fn skip(&mut self, row: Row, later: Later) -> Result<()> {
+        if later == Later::Replacement {
+            let no_longer_counts = "UPDATE rejects SET is_skipped = 1, line = NULL WHERE id = ?";
+            self.change.run(no_longer_counts, [row.id])?;
+        }
+        self.skipped_count += 1;
+        if self.skipped.len() < MOST_SKIPPED_LISTED {
+            self.skipped.insert(row.reference);
+        }
+        Ok(())
+    }
+
+    fn resend(&mut self, row: Row) -> Result<()> {
+        let target = Target { child: row.child, is_result: row.is_result };
+        let bundle = self.bundles.entry(target).or_default();
+        if !bundle.has_room_for(&row) {
+            std::mem::take(bundle).queue(self.change, self.job, target)?;
+        }
+        self.resent += 1;
+        bundle.add(self.change, self.plan, row)
+    }
 }
 
 /// Makes `job` withdraw the aggregates that children still hold because their deletes have failed.
@@ -108,7 +163,8 @@ pub(super) fn withdraw_leftovers(change: &Change<'_>, plan: &Plan, job: JobNumbe
     change.run(
         "INSERT INTO rejects (job, child, stage, status, is_result, sequence, reference, error, line)
          SELECT ?, child, stage, status, is_result, sequence, reference, error, line
-         FROM rejects JOIN leftovers USING (reference, child, sequence) WHERE is_result GROUP BY reference, child",
+         FROM rejects JOIN leftovers USING (reference, child, sequence)
+         WHERE is_result GROUP BY reference, child",
         [job],
     )?;
     retry(change, plan, job).map(drop)
@@ -124,7 +180,8 @@ impl Row {
 
 fn next_row(change: &Change<'_>, job: JobNumber, after: RejectId) -> Result<Option<Row>> {
     let row = change.row(
-        "SELECT id, child, stage, is_superseded, is_result, sequence, reference, line FROM rejects INDEXED BY rejects_by_job
+        "SELECT id, child, stage, is_superseded, is_result, sequence, reference, line
+         FROM rejects INDEXED BY rejects_by_job
          WHERE job = ? AND id > ? AND NOT is_skipped AND reference IS NOT NULL ORDER BY id LIMIT 1",
         (job, after),
     )?;
@@ -143,10 +200,11 @@ fn next_row(change: &Change<'_>, job: JobNumber, after: RejectId) -> Result<Opti
 /// What has happened to a reject's reference since.
 #[derive(PartialEq)]
 enum Later {
-    /// Or nothing that is not being sent again behind it.
+    /// Or only updates that have failed too, and are sent again behind it.
     Nothing,
     /// Sending it would undo these, and yet it is still missing.
     Updates,
+    /// An add or a delete, which makes it moot.
     Replacement,
 }
 
@@ -166,7 +224,7 @@ fn chains_in(change: &Change<'_>, job: JobNumber) -> Result<Chains> {
 fn later_than(change: &Change<'_>, row: &Row, chains: &Chains) -> Result<Later> {
     let Some(child) = row.child else {
         return Ok(match row.is_superseded {
-            0 => Later::Nothing,
+            BY_NOTHING => Later::Nothing,
             BY_AN_UPDATE => Later::Updates,
             _ => Later::Replacement,
         });
@@ -204,15 +262,15 @@ impl Bundle {
         let line = row.line.unwrap_or_default();
         // One at the hub stays until its turn in the inbox, since it can be superseded until then.
         if row.child.is_some() {
-            let action: Action = Document::parse(&line, &plan.reference_field)
+            let action = Document::parse(&line, &plan.reference_field)
                 .map_err(HubError::damaged_database)?
                 .action;
-            let (reference_hash, place) = (hash(&row.reference), self.rejects.len() as u32);
+            let reference_hash = hash(&row.reference);
             self.references.insert(reference_hash);
             self.entries.push(Entry {
                 reference_hash,
                 sequence: row.sequence,
-                line: place,
+                line: self.rejects.len() as u32,
                 action,
                 role: Role::Plain,
             });
@@ -224,25 +282,15 @@ impl Bundle {
         Ok(())
     }
 
-    fn queue(
-        self,
-        change: &Change<'_>,
-        job: JobNumber,
-        (child, is_result): (Option<ChildId>, bool),
-    ) -> Result<()> {
+    fn queue(self, change: &Change<'_>, job: JobNumber, target: Target) -> Result<()> {
         let block = change.add_block(&Records::from_lines(self.text))?;
-        match child {
-            Some(child) => Parcel {
-                result_turn: is_result.then_some(0),
-                ..Parcel::new(child, Some(block), self.entries)
-            }
-            .queue(change, &[job], 0),
-            None => Ok(change
-                .run(
-                    "INSERT INTO inbox (job, block, retried) VALUES (?, ?, ?)",
-                    (job, block, Packed(self.rejects)),
-                )
-                .map(drop)?),
+        if let Some(child) = target.child {
+            let mut parcel = Parcel::new(child, Some(block), self.entries);
+            parcel.result_turn = target.is_result.then_some(0);
+            return parcel.queue(change, &[job], 0);
         }
+        let row = (job, block, Packed(self.rejects));
+        change.run("INSERT INTO inbox (job, block, retried) VALUES (?, ?, ?)", row)?;
+        Ok(())
     }
 }

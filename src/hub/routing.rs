@@ -57,24 +57,19 @@ impl Routing {
         }
         let mut owners = HashMap::new();
         for ChildSettings { name, values, default, .. } in children {
-            match (*mode == Mode::Value, *default || !values.is_empty()) {
-                (true, false) => {
-                    return Err(format!(
-                        "child `{name}` needs `values`, or `default = true`, in value mode"
-                    ));
-                }
-                (false, true) => {
-                    return Err(format!(
-                        "child `{name}`: `values` and `default` go with mode = \"value\""
-                    ));
-                }
-                _ => {}
+            let takes_any = *default || !values.is_empty();
+            if *mode == Mode::Value && !takes_any {
+                return Err(format!(
+                    "child `{name}` needs `values`, or `default = true`, in value mode"
+                ));
             }
-            for claim in values
-                .iter()
-                .map(|value| format!("the value `{value}`"))
-                .chain(default.then(|| "the default".into()))
-            {
+            if *mode != Mode::Value && takes_any {
+                return Err(format!(
+                    "child `{name}`: `values` and `default` go with mode = \"value\""
+                ));
+            }
+            let claims = values.iter().map(|value| format!("the value `{value}`"));
+            for claim in claims.chain(default.then(|| "the default".into())) {
                 if let Some(other) =
                     owners.insert(claim.clone(), name).filter(|&other| other != name)
                 {
@@ -116,16 +111,14 @@ impl Routing {
     }
 
     pub fn operation(&self, document: &Document<'_>) -> Operation {
+        let has_parent = |field: &str| {
+            field.split_once('.').is_some_and(|(top, _)| document.fields.get(top).is_some())
+        };
         let hash_of = |field: &String| match document.fields.get(field) {
             Some(value) => Some(hash(&text_of(value))),
             // An update replaces the whole of any object that it names.
-            None if field
-                .split_once('.')
-                .is_some_and(|(top, _)| document.fields.get(top).is_some()) =>
-            {
-                Some(hash("null"))
-            }
-            None => (document.action == Action::Add).then(|| hash("null")),
+            None if document.action == Action::Add || has_parent(field) => Some(hash("null")),
+            None => None,
         };
         Operation {
             reference: document.reference.to_string(),

@@ -2,12 +2,14 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chunkrelay_actors::PoolConfig;
 use serde::Deserialize;
 
 use super::error::{HubError, Result};
+use crate::protocol::dialect::Dialect;
 use crate::protocol::{Address, Header, Protocol};
 use crate::units::{Size, Time};
 use crate::{consolidate, toml, tracking};
@@ -37,7 +39,7 @@ pub struct HubSettings {
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct General {
-    // `serve` takes those that start with `_` as flags.
+    // `serve` reads those that start with `_` with its flags. They are here only to be allowed.
     #[serde(rename = "listen")]
     _listen: Option<String>,
     #[serde(rename = "no_auth")]
@@ -46,7 +48,7 @@ pub(crate) struct General {
     _tls_cert: Option<PathBuf>,
     #[serde(rename = "tls_key")]
     _tls_key: Option<PathBuf>,
-    pub(super) ca_cert: Option<PathBuf>,
+    ca_cert: Option<PathBuf>,
     pub token: Option<String>,
     pub(super) data_dir: PathBuf,
     pub(super) reference: String,
@@ -164,27 +166,34 @@ impl Servers {
     }
 
     /// `shared_token` is sent if these servers have no token or headers of their own.
-    pub fn protocol(&self, shared_token: Option<&str>) -> Result<Protocol, String> {
+    pub fn protocol(
+        &self,
+        dialect: Arc<dyn Dialect>,
+        hub: &General,
+        shared_token: Option<&str>,
+    ) -> Result<Protocol, String> {
         if self.servers.is_empty() {
             return Err("it needs `servers`, a list of URLs".into());
         }
-        let from_variable = |name: &String| {
-            let token = std::env::var(name).ok().filter(|token| !token.is_empty());
-            token.ok_or_else(|| format!("`token_env` names the variable {name}, which is not set"))
+        let token = match (&self.token_env, &self.token) {
+            (Some(name), _) => Some(token_in_variable(name)?),
+            (None, Some(token)) => Some(token.clone()),
+            (None, None) if self.headers.is_empty() => shared_token.map(String::from),
+            (None, None) => None,
         };
-        let own = self.token_env.as_ref().map(from_variable).transpose()?.or(self.token.clone());
         Ok(Protocol {
-            token: own
-                .or(shared_token.filter(|_| self.headers.is_empty()).map(String::from))
-                .filter(|token| !token.is_empty()),
+            dialect,
+            token: token.filter(|token| !token.is_empty()),
             headers: self.headers.iter().map(|header| header.0.clone()).collect(),
+            ca_cert: hub.ca_cert.clone(),
             ..Protocol::default()
         })
     }
 
     pub fn config(&self) -> PoolConfig {
         let mut config = PoolConfig::default();
-        (config.chunk_records, config.concurrency) = (self.chunk_records, self.concurrency);
+        config.chunk_records = self.chunk_records;
+        config.concurrency = self.concurrency;
         config.timeout = self.timeout.map_or(config.timeout, |time| time.0);
         config.never_stops = true;
         config
@@ -193,6 +202,11 @@ impl Servers {
     pub fn has_timeout(&self) -> bool {
         self.timeout.is_some()
     }
+}
+
+fn token_in_variable(name: &str) -> Result<String, String> {
+    let token = std::env::var(name).ok().filter(|token| !token.is_empty());
+    token.ok_or_else(|| format!("`token_env` names the variable {name}, which is not set"))
 }
 
 impl HubSettings {

@@ -34,20 +34,24 @@ pub(super) async fn run(core: &Core, mut cancels: watch::Receiver<()>) {
 async fn sort(core: &Core) -> Result<std::convert::Infallible> {
     let mut commits = core.store.commits();
     let mut preparing = FuturesOrdered::new();
-    let (mut leaving, mut writing) = (FuturesOrdered::new(), FuturesOrdered::new());
-    let (mut last, mut weight, mut held) = (ArrivalId::default(), 0, Held::default());
+    let mut held = Held::default();
+    let mut leaving = FuturesOrdered::new();
+    let mut writing = FuturesOrdered::new();
+    let mut last = ArrivalId::default();
+    let mut weight = 0;
     loop {
         while weight < MOST_WEIGHT
             && preparing.len() < MOST_PREPARING
             && let Some(arrival) = core.store.read(|db| core.next_arrival(db, last))?
         {
-            (last, weight) = (arrival.id, weight + arrival.weight);
+            last = arrival.id;
+            weight += arrival.weight;
             preparing.push_back(core.prepare(arrival));
         }
         let time_left = held.time_left(core);
         if time_left.is_some_and(|left| left.is_zero() || held.weight >= MOST_WEIGHT) {
-            let (plan, Held { blocks, weight, .. }) =
-                (core.plan.clone(), std::mem::take(&mut held));
+            let plan = core.plan.clone();
+            let Held { blocks, weight, .. } = std::mem::take(&mut held);
             let (taken, is_taken) = oneshot::channel::<()>();
             writing.push_back(core.store.write(move |change| {
                 let _taken = taken;
@@ -74,6 +78,7 @@ struct Held {
     blocks: Vec<Prepared>,
     weight: usize,
     documents: u64,
+    /// The hashes of the references that they will store.
     added: HashSet<u64>,
     /// Something in them is not consolidated, and so has no reason to wait.
     is_urgent: bool,
@@ -82,8 +87,10 @@ struct Held {
 impl Held {
     fn time_left(&self, core: &Core) -> Option<Duration> {
         let age = self.blocks.first()?.arrival.received.elapsed();
-        let rules = core.plan.rules.as_ref().filter(|_| !self.is_urgent);
-        Some(rules.map_or(Duration::ZERO, |rules| rules.commit.time_left(self.documents, age)))
+        Some(match &core.plan.rules {
+            Some(rules) if !self.is_urgent => rules.commit.time_left(self.documents, age),
+            _ => Duration::ZERO,
+        })
     }
 
     fn add(&mut self, core: &Core, prepared: Prepared) -> Result<()> {

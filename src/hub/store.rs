@@ -21,11 +21,12 @@ use super::payloads::{BlockId, Freed, Payloads, Staged};
 /// While changes keep coming, a transaction goes on for this many times as long as the last one took
 /// to commit, within these bounds. Scattered references dirty most of an index in any transaction.
 const WORK_FOR_A_COMMIT: u32 = 12;
-const GROUP_TIME: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(2)];
+const LEAST_GROUP_TIME: Duration = Duration::from_millis(100);
+const MOST_GROUP_TIME: Duration = Duration::from_secs(2);
 const SHRINK_AFTER_IDLE: Duration = Duration::from_secs(1);
 const MOST_IDLE_READERS: usize = 8;
 /// How long background work waits after the store has failed it.
-pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 const REPEAT_ERROR_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Store {
@@ -90,8 +91,8 @@ impl Change<'_> {
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
         let database = Database::open(folder)?;
-        let (path, payloads) =
-            (database.path.clone(), Arc::new(Payloads::open(folder, &database.connection)?));
+        let path = database.path.clone();
+        let payloads = Arc::new(Payloads::open(folder, &database.connection)?);
         let (tasks, waiting) = mpsc::channel();
         let (announce, commits) = watch::channel(());
         let writer =
@@ -100,15 +101,14 @@ impl Store {
             .name("chunkrelay-store".into())
             .stack_size(crate::jq::STACK_BYTES)
             .spawn(move || writer.run(&waiting))?;
-        let (readers, last_complaint) = Default::default();
         Ok(Self {
             path,
             payloads,
             tasks,
             thread: Mutex::new(Some(thread)),
-            readers,
+            readers: Mutex::default(),
             commits,
-            last_complaint,
+            last_complaint: Mutex::default(),
         })
     }
 
@@ -119,7 +119,8 @@ impl Store {
         T: Send + 'static,
         W: FnOnce(&Change<'_>) -> Result<T> + Send + 'static,
     {
-        let ((committed, commit), (give, value)) = (oneshot::channel(), oneshot::channel());
+        let (committed, commit) = oneshot::channel();
+        let (give, value) = oneshot::channel();
         let work =
             Box::new(move |change: &Change<'_>| work(change).map(|value| drop(give.send(value))));
         let _ = self.tasks.send(Some(Task { work, committed }));
@@ -139,7 +140,7 @@ impl Store {
         &self,
         work: impl FnOnce(&Change<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        futures_executor::block_on(tokio::task::unconstrained(self.write(work)))
+        block_on(self.write(work))
     }
 
     /// `work` sees one committed state throughout.
@@ -155,6 +156,11 @@ impl Store {
         value
     }
 
+    /// [`HubError::Damaged`] if the block is gone or changed.
+    pub fn load(&self, block: BlockId) -> Result<Records> {
+        self.read(|db| self.payloads.load(db, block))
+    }
+
     /// Changes after each commit, and closes when the store does.
     pub fn commits(&self) -> watch::Receiver<()> {
         let mut commits = self.commits.clone();
@@ -164,22 +170,21 @@ impl Store {
 
     /// For background work, which has nobody to hand an error to: logs it, and pauses.
     pub async fn back_off(&self, error: &HubError) {
-        let (message, now) = (error.to_string(), Instant::now());
-        {
-            let mut last = lock(&self.last_complaint);
-            let said = last.take().filter(|last| {
-                last.message == message && last.logged.elapsed() < REPEAT_ERROR_AFTER
-            });
-            if said.is_none() {
-                tracing::error!(event = "storage", "work is held up: {message}");
-            }
-            *last = Some(Complaint {
-                message,
-                logged: said.map_or(now, |said| said.logged),
-                latest: now,
-            });
-        }
+        self.complain(error.to_string());
         tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+    }
+
+    fn complain(&self, message: String) {
+        let now = Instant::now();
+        match &mut *lock(&self.last_complaint) {
+            Some(last) if last.message == message && last.logged.elapsed() < REPEAT_ERROR_AFTER => {
+                last.latest = now;
+            }
+            last => {
+                tracing::error!(event = "storage", "work is held up: {message}");
+                *last = Some(Complaint { message, logged: now, latest: now });
+            }
+        }
     }
 
     /// The error that background work is pausing for, if any.
@@ -220,6 +225,11 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Safe on a thread of any runtime: tokio's budget would never be renewed while this blocks.
+pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    futures_executor::block_on(tokio::task::unconstrained(future))
+}
+
 struct Writer {
     database: Database,
     payloads: Arc<Payloads>,
@@ -241,10 +251,14 @@ impl Writer {
                 first => first.ok(),
             };
             let Some(Some(first)) = first else { return };
-            let (started, [least, most]) = (Instant::now(), GROUP_TIME);
-            let group_time = (self.commit_time * WORK_FOR_A_COMMIT).clamp(least, most);
+            let group_time =
+                (self.commit_time * WORK_FOR_A_COMMIT).clamp(LEAST_GROUP_TIME, MOST_GROUP_TIME);
+            let started = Instant::now();
             let more = std::iter::from_fn(|| {
-                let next = (started.elapsed() < group_time).then(|| waiting.try_recv().ok())??;
+                if started.elapsed() >= group_time {
+                    return None;
+                }
+                let next = waiting.try_recv().ok()?;
                 is_open = next.is_some();
                 next
             });
@@ -254,10 +268,14 @@ impl Writer {
 
     fn commit(&mut self, tasks: impl Iterator<Item = Task>) {
         let db = &self.database.connection;
-        let (adopted, freed) = Default::default();
-        let change = Change { db, payloads: &self.payloads, adopted, freed };
-        let (mut waiters, mut result) =
-            (Vec::new(), db.execute_batch("BEGIN IMMEDIATE").map_err(HubError::from));
+        let change = Change {
+            db,
+            payloads: &self.payloads,
+            adopted: RefCell::default(),
+            freed: RefCell::default(),
+        };
+        let mut waiters = Vec::new();
+        let mut result = db.execute_batch("BEGIN IMMEDIATE").map_err(HubError::from);
         for Task { work, committed } in tasks {
             waiters.push(committed);
             let panicked = |_| Err(HubError::Storage("a change to the hub's data panicked".into()));
@@ -271,10 +289,10 @@ impl Writer {
         let started = Instant::now();
         let result = result.and_then(|()| Ok(db.execute_batch("COMMIT")?));
         self.commit_time = started.elapsed();
-        let (adopted, freed) = (change.adopted.into_inner(), change.freed.into_inner());
+        let Change { adopted, freed, .. } = change;
         if result.is_ok() {
-            adopted.into_iter().for_each(Staged::keep);
-            freed.into_iter().for_each(|block| self.payloads.discard(block));
+            adopted.into_inner().into_iter().for_each(Staged::keep);
+            freed.into_inner().into_iter().for_each(|block| self.payloads.discard(block));
             self.database.witness();
             self.announce.send_replace(());
         } else {

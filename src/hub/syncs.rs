@@ -12,7 +12,9 @@ use crate::sql::Sql;
 /// All that was pushed before the sync has been routed or stored, and nothing after it.
 pub(super) fn arrive(db: &Connection, plan: &Plan, job: JobNumber) -> Result<()> {
     db.run("INSERT INTO syncs (job, last_awaited) VALUES (?1, ?1)", [job])?;
-    plan.graph(db).map_or(Ok(()), find_impact)?;
+    if let Some(graph) = plan.graph(db) {
+        find_impact(graph)?;
+    }
     release(db, plan)
 }
 
@@ -34,14 +36,14 @@ pub(super) fn cover_stored_changes(db: &Connection, job: JobNumber) -> Result<()
 
 /// Queues each sync that waits for nothing more, behind the work before it.
 pub(super) fn release(db: &Connection, plan: &Plan) -> Result<()> {
-    let free = "SELECT job FROM syncs WHERE NOT EXISTS (SELECT 1 FROM changes WHERE changes.job <= last_awaited)
+    let free = "SELECT job FROM syncs
+                WHERE NOT EXISTS (SELECT 1 FROM changes WHERE changes.job <= last_awaited)
                 AND NOT EXISTS (SELECT 1 FROM stale WHERE stale.job <= last_awaited)";
     for job in db.column::<JobNumber>(free, [])? {
         db.run("DELETE FROM syncs WHERE job = ?", [job])?;
-        plan.routing
-            .children
-            .iter()
-            .try_for_each(|&child| Parcel::new(child, None, Vec::new()).queue(db, &[job], 0))?;
+        for &child in &plan.routing.children {
+            Parcel::new(child, None, Vec::new()).queue(db, &[job], 0)?;
+        }
     }
     Ok(())
 }

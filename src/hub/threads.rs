@@ -34,16 +34,22 @@ pub(super) struct Running {
 impl Running {
     pub fn start(settings: &HubSettings) -> Result<Self> {
         let core = Arc::new(open(settings)?);
-        let (cancels, is_stopping, threads, spooler) = Default::default();
-        let mut running =
-            Self { core, cancels, couriers: Vec::new(), is_stopping, threads, spooler };
-        let (cancels, history) = (running.cancels.subscribe(), settings.hub.history.0);
+        let mut running = Self {
+            core: core.clone(),
+            cancels: Default::default(),
+            couriers: Vec::new(),
+            is_stopping: Default::default(),
+            threads: Mutex::default(),
+            spooler: Mutex::default(),
+        };
+        let cancels = running.cancels.subscribe();
+        let history = settings.hub.history.0;
         running.spawn_until_stopped("sorter", move |core| Box::pin(sorter::run(core, cancels)))?;
         running.spawn_until_stopped("upkeep", move |core| Box::pin(upkeep::run(core, history)))?;
-        if running.core.plan.rules.is_some() {
+        if core.plan.rules.is_some() {
             running.spawn_until_stopped("aggregate", |core| Box::pin(aggregation::run(core)))?;
         }
-        for (place, child) in running.core.clone().children.iter().enumerate() {
+        for (place, child) in core.children.iter().enumerate() {
             let (courier, orders) = unbounded_channel();
             running.couriers.push((child.id, courier));
             span_of(&child.name).in_scope(|| {
@@ -52,7 +58,7 @@ impl Running {
                 })
             })?;
         }
-        if let Some(shipper) = running.core.shipper.clone() {
+        if let Some(shipper) = core.shipper.clone() {
             let (stop, is_stopping) = watch::channel(false);
             let thread = running.thread("spooler", move |core| {
                 Box::pin(async move { spooler::run(core, &shipper, is_stopping).await })
@@ -75,7 +81,8 @@ impl Running {
         name: &str,
         work: impl FnOnce(&Core) -> LocalBoxFuture<'_, ()> + Send + 'static,
     ) -> Result<JoinHandle<()>> {
-        let (core, span) = (self.core.clone(), tracing::Span::current());
+        let core = self.core.clone();
+        let span = tracing::Span::current();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let builder = thread::Builder::new().name(format!("hub-{name}"));
         let thread = builder.stack_size(crate::jq::STACK_BYTES).spawn(move || {
@@ -106,7 +113,9 @@ impl Running {
     pub fn order(&self, mut order_for: impl FnMut(ChildId, Asker) -> Option<Order>) {
         let (asker, done) = mpsc::channel();
         for (child, courier) in &self.couriers {
-            order_for(*child, asker.clone()).map(|order| courier.send(order));
+            if let Some(order) = order_for(*child, asker.clone()) {
+                let _ = courier.send(order);
+            }
         }
         drop(asker);
         let _ = done.recv_timeout(ORDER_TIME);
@@ -131,14 +140,12 @@ impl Running {
         self.couriers.iter().for_each(|(_, courier)| drop(courier.send(Order::Stop)));
         // A panic has been printed already.
         lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
-        self.core
-            .children
-            .iter()
-            .map(|child| &child.pool)
-            .chain(&self.core.transform)
-            .for_each(|pool| pool.shut_down());
-        if let Some(((stop, thread), shipper)) =
-            lock(&self.spooler).take().zip(self.core.shipper.as_ref())
+        self.core.children.iter().for_each(|child| child.pool.shut_down());
+        if let Some(transform) = &self.core.transform {
+            transform.shut_down();
+        }
+        if let Some((stop, thread)) = lock(&self.spooler).take()
+            && let Some(shipper) = &self.core.shipper
         {
             stop.send_replace(true);
             let _ = thread.join();
@@ -168,11 +175,12 @@ fn open(settings: &HubSettings) -> Result<Core> {
         settings.transform.as_ref().map(|servers| Unstarted::transform(servers, &settings.hub));
     let transform =
         transform.transpose().map_err(|why| HubError::Settings(format!("[transform]: {why}")))?;
-    let (store, own) = (Store::open(&settings.hub.data_dir)?, settings.clone());
+    let store = Store::open(&settings.hub.data_dir)?;
     let usual_spool = settings.hub.data_dir.join("spool");
     let shipper =
         Shipper::start(&settings.tracking, source_name("hub", settings.address), &usual_spool)
             .map_err(HubError::Settings)?;
+    let own = settings.clone();
     let plan = Arc::new(store.write_blocking(move |change| Plan::adopt(change, &own, rules))?);
     let children = children.into_iter().zip(&plan.routing.children).zip(&settings.children);
     Ok(Core {

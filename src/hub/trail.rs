@@ -24,8 +24,7 @@ pub(super) enum Subject {
 
 pub(super) fn set_kept(db: &Connection, is_kept: bool) -> Result<()> {
     db.run("UPDATE hub SET is_tracked = ?1 WHERE is_tracked != ?1", [is_kept])?;
-    if let Some(events) = db.value::<i64>("SELECT sum(events) FROM trail", [])?.filter(|_| !is_kept)
-    {
+    if !is_kept && let Some(events) = db.value::<i64>("SELECT sum(events) FROM trail", [])? {
         tracing::warn!(
             "{events} events, and the payloads that they name, stay in the data folder until tracking is on again"
         );
@@ -81,7 +80,10 @@ pub(super) fn note_parcel<'a>(
     more: Option<&str>,
     entries: impl Iterator<Item = &'a Entry>,
 ) -> Result<()> {
-    let (Some(block), true) = (parcel.block, is_kept(db)?) else { return Ok(()) };
+    let Some(block) = parcel.block else { return Ok(()) };
+    if !is_kept(db)? {
+        return Ok(());
+    }
     let Some(job) = db.value("SELECT max(job) FROM waits WHERE parcel = ?", [parcel.id])? else {
         return Ok(());
     };
@@ -92,13 +94,8 @@ pub(super) fn note_parcel<'a>(
     for (entries, how) in [(others, None), (deletes, Some("as a delete"))] {
         let detail =
             [child.as_deref(), how, more].into_iter().flatten().collect::<Vec<_>>().join(", ");
-        note(
-            db,
-            kind,
-            Some(&job),
-            Some(&detail),
-            &Subject::Lines(block, entries.iter().map(|entry| entry.line).collect()),
-        )?;
+        let subject = Subject::Lines(block, entries.iter().map(|entry| entry.line).collect());
+        note(db, kind, Some(&job), Some(&detail), &subject)?;
     }
     Ok(())
 }

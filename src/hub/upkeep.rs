@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use super::Core;
 use super::dispatch::first_sequence_of;
 use super::error::Result;
 use super::jobs::{self, JobNumber};
 use super::placements;
 use super::store::Change;
+use super::{ChildOverview, Core, Overview};
 use crate::sql::Sql;
 use crate::units::Timestamp;
 
-const EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(60)];
+const LEAST_PAUSE: Duration = Duration::from_millis(200);
+const MOST_PAUSE: Duration = Duration::from_secs(60);
 const JOBS_AT_A_TIME: i64 = 1000;
 
 const SKEW_TO_WARN: f64 = 1.5;
@@ -20,18 +21,13 @@ const DOCUMENTS_TO_WARN: u64 = 1000;
 pub(super) async fn run(core: &Core, history: Duration) {
     let mut has_warned = false;
     loop {
-        tokio::time::sleep((history / 2).clamp(EVERY[0], EVERY[1])).await;
+        tokio::time::sleep((history / 2).clamp(LEAST_PAUSE, MOST_PAUSE)).await;
         if let Err(error) = trim(core, Timestamp::now().minus(history)).await {
             core.store.back_off(&error).await;
         }
         let Ok(overview) = core.overview() else { continue };
-        let fullest = overview
-            .children
-            .iter()
-            .max_by_key(|child| child.documents)
-            .filter(|child| child.documents >= DOCUMENTS_TO_WARN);
-        let uneven = overview.skew.filter(|&skew| skew >= SKEW_TO_WARN).zip(fullest);
-        if let Some((skew, child)) = uneven.filter(|_| !has_warned) {
+        let uneven = overfull_child(&overview);
+        if !has_warned && let Some((child, skew)) = uneven {
             tracing::warn!(
                 event = "skew",
                 skew,
@@ -41,6 +37,13 @@ pub(super) async fn run(core: &Core, history: Duration) {
         }
         has_warned = uneven.is_some();
     }
+}
+
+/// The fullest child and the skew, if they are worth a warning.
+fn overfull_child(overview: &Overview) -> Option<(&ChildOverview, f64)> {
+    let skew = overview.skew?;
+    let fullest = overview.children.iter().max_by_key(|child| child.documents)?;
+    (skew >= SKEW_TO_WARN && fullest.documents >= DOCUMENTS_TO_WARN).then_some((fullest, skew))
 }
 
 async fn trim(core: &Core, before: Timestamp) -> Result<()> {
@@ -64,9 +67,11 @@ async fn trim(core: &Core, before: Timestamp) -> Result<()> {
 /// A job whose rejects could still be retried is kept, until they are or it is cancelled.
 fn trim_job(change: &Change<'_>, job: JobNumber) -> Result<()> {
     let is_needed = "SELECT 1 FROM waits WHERE job = ?1 UNION ALL
-        SELECT 1 FROM rejects JOIN jobs ON jobs.id = job WHERE job = ?1 AND is_skipped = 0 AND NOT is_dismissed AND NOT is_superseded
-        AND (child IS NULL OR sequence >= coalesce((SELECT latest FROM placements WHERE reference = rejects.reference), 0)
-             OR (reference, child, sequence) IN (SELECT * FROM leftovers))";
+        SELECT 1 FROM rejects JOIN jobs ON jobs.id = job
+        WHERE job = ?1 AND is_skipped = 0 AND NOT is_dismissed AND NOT is_superseded AND (
+            child IS NULL
+            OR sequence >= coalesce((SELECT latest FROM placements WHERE reference = rejects.reference), 0)
+            OR (reference, child, sequence) IN (SELECT * FROM leftovers))";
     if !jobs::is_unrouted(change, job)? && !change.finds(is_needed, [job])? {
         for sql in [
             "DELETE FROM jobs WHERE id = ?",
@@ -86,7 +91,8 @@ async fn forget_deleted(core: &Core, before: Timestamp) -> Result<()> {
     let Some(old_turn) = core.store.read(|db| Ok(db.value::<i64>(mark, [before.0])?))? else {
         return Ok(());
     };
-    let (mut after, old) = (Some(String::new()), first_sequence_of(old_turn + 1));
+    let old = first_sequence_of(old_turn + 1);
+    let mut after = Some(String::new());
     while let Some(last) = after {
         let page = core.store.read(|db| placements::deleted(db, &last, old))?;
         after = page.last().cloned();

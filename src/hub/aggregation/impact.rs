@@ -17,6 +17,8 @@ use crate::units::Timestamp;
 
 /// A job that changes few documents and touches many may lead others that change the same ones.
 const FEW: i64 = 1000;
+/// In place of the time when changes were stored, once they are due whatever the conditions say.
+const OVERDUE: i64 = 0;
 
 pub(in crate::hub) fn note_changes(db: &Connection, job: JobNumber, seeds: &[Seed]) -> Result<()> {
     if !seeds.is_empty() {
@@ -39,12 +41,11 @@ macro_rules! stored_changes {
 }
 
 pub(super) fn time_left(db: &Connection, plan: &Plan) -> Result<Duration> {
-    let waiting =
-        db.row::<(Option<i64>, Option<i64>)>(stored_changes!("sum(documents), min(stored)"), [])?;
-    let (Some((Some(documents), Some(since))), Some(rules)) = (waiting, &plan.rules) else {
-        return Ok(Duration::MAX);
-    };
-    if since == 0 || syncs::any_awaits_changes(db)? {
+    let Some(rules) = &plan.rules else { return Ok(Duration::MAX) };
+    let waiting: Option<(Option<i64>, Option<i64>)> =
+        db.row(stored_changes!("sum(documents), min(stored)"), [])?;
+    let Some((Some(documents), Some(since))) = waiting else { return Ok(Duration::MAX) };
+    if since == OVERDUE || syncs::any_awaits_changes(db)? {
         return Ok(Duration::ZERO);
     }
     Ok(rules.aggregate.time_left(documents as u64, Timestamp(since).elapsed()))
@@ -53,7 +54,8 @@ pub(super) fn time_left(db: &Connection, plan: &Plan) -> Result<Duration> {
 /// Does as much as makes a turn. The rest stays due, and the newest jobs go first, so that a small
 /// one never waits for a line of large ones.
 pub(in crate::hub) fn find_impact(graph: Graph<'_>) -> Result<()> {
-    let (db, started) = (graph.db, Instant::now());
+    let db = graph.db;
+    let started = Instant::now();
     let mut due: Vec<JobNumber> = db.column(stored_changes!("DISTINCT job"), [])?;
     due.sort_unstable();
     while started.elapsed() < TURN_TIME
@@ -64,18 +66,15 @@ pub(in crate::hub) fn find_impact(graph: Graph<'_>) -> Result<()> {
             && let Some(changed) = changed
         {
             let covered = changed.iter().filter_map(Seed::if_thorough).collect();
-            due = due
-                .into_iter()
-                .filter_map(|other| {
-                    follow(db, other, job, &covered)
-                        .map(|follows| (!follows).then_some(other))
-                        .transpose()
-                })
-                .collect::<Result<_>>()?;
+            for other in std::mem::take(&mut due) {
+                if !follow(db, other, job, &covered)? {
+                    due.push(other);
+                }
+            }
         }
     }
     for job in due {
-        db.run("UPDATE changes SET stored = 0 WHERE job = ? AND stored != 0", [job])?;
+        db.run("UPDATE changes SET stored = ?2 WHERE job = ?1 AND stored != ?2", (job, OVERDUE))?;
     }
     Ok(())
 }
@@ -83,13 +82,15 @@ pub(in crate::hub) fn find_impact(graph: Graph<'_>) -> Result<()> {
 /// Returns how many documents it has made stale.
 pub(super) fn find_impact_of(graph: Graph<'_>, job: JobNumber) -> Result<usize> {
     graph.index_links()?;
-    let (db, mut marked) = (graph.db, 0);
+    let db = graph.db;
+    let mut marked = 0;
     let pages: Vec<i64> = db.column("SELECT id FROM changes WHERE job = ?", [job])?;
     let mark =
         |document| mark_stale(db, job, document).inspect(|&is_news| marked += usize::from(is_news));
     graph.find_touched(|| pages.iter().map(|&page| seeds_in(db, page)), mark)?;
     db.run("DELETE FROM changes WHERE job = ?", [job])?;
-    syncs::cover_stored_changes(db, job).map(|()| marked)
+    syncs::cover_stored_changes(db, job)?;
+    Ok(marked)
 }
 
 /// Returns whether that is news.
@@ -107,6 +108,7 @@ fn seeds_in(db: &Connection, page: i64) -> rusqlite::Result<Vec<Seed>> {
         .map_or(Vec::new(), |Packed(seeds)| seeds))
 }
 
+/// The job's seeds, if they are few and in one page.
 fn few_seeds_of(db: &Connection, job: JobNumber) -> Result<Option<Vec<Seed>>> {
     let page = db.value(
         "SELECT min(id) FROM changes WHERE job = ? HAVING count(*) = 1 AND sum(documents) <= ?",

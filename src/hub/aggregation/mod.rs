@@ -11,16 +11,15 @@ use rusqlite::Connection;
 
 pub(super) use self::impact::{find_impact, mark_stale, note_changes};
 pub(super) use self::rebuild::adopt_rules;
-use super::dispatch::Dispatch;
+use super::dispatch::{Dispatch, Unchanged};
 use super::error::Result;
-use super::jobs::{JobKind, JobNumber};
+use super::jobs::{self, JobKind, JobNumber};
 use super::plan::Plan;
 use super::routing::ChildId;
 use super::store::Change;
 use super::{Core, syncs};
 use crate::consolidate::{DocumentId, Graph};
 use crate::sql::Sql;
-use crate::units::Timestamp;
 
 const PAGE_DOCUMENTS: i64 = 1000;
 /// A transaction starts no further page or search after this long.
@@ -33,7 +32,8 @@ const PARCELS_AHEAD: i64 = 4;
 const RECHECK_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(core: &Core) {
-    let (mut commits, mut last_served) = (core.store.commits(), JobNumber::default());
+    let mut commits = core.store.commits();
+    let mut last_served = JobNumber::default();
     loop {
         match take_a_turn(core, &mut last_served).await {
             Ok(Duration::ZERO) => {}
@@ -51,22 +51,24 @@ async fn take_a_turn(core: &Core, last_served: &mut JobNumber) -> Result<Duratio
         .filter(|child| child.trouble().is_none())
         .map(|child| child.id)
         .collect();
-    let (plan, after) = (core.plan.clone(), *last_served);
+    let plan = core.plan.clone();
+    let after = *last_served;
     let (changes_wait, ready) = core
         .store
         .read(|db| Ok((impact::time_left(db, &plan)?, ready_jobs(db, after, &working)?)))?;
-    match ready {
-        _ if changes_wait.is_zero() => {}
-        None => return Ok(changes_wait),
-        Some(jobs) if jobs.is_empty() => return Ok(changes_wait.min(RECHECK_EVERY)),
-        Some(_) => {}
+    if !changes_wait.is_zero() {
+        let Some(ready) = ready else { return Ok(changes_wait) };
+        if ready.is_empty() {
+            return Ok(changes_wait.min(RECHECK_EVERY));
+        }
     }
     let turn = core.store.write(move |change| {
         let Some(graph) = plan.graph(change) else { return Ok(after) };
         if changes_wait.is_zero() {
             find_impact(graph)?;
         }
-        let (started, mut served) = (Instant::now(), after);
+        let started = Instant::now();
+        let mut served = after;
         for job in ready_jobs(change, after, &working)?.unwrap_or_default() {
             aggregate_page(change, &plan, graph, job)?;
             served = job;
@@ -74,7 +76,8 @@ async fn take_a_turn(core: &Core, last_served: &mut JobNumber) -> Result<Duratio
                 break;
             }
         }
-        syncs::release(change, &plan).map(|()| served)
+        syncs::release(change, &plan)?;
+        Ok(served)
     });
     *last_served = turn.await?;
     Ok(Duration::ZERO)
@@ -86,29 +89,39 @@ fn ready_jobs(
     after: JobNumber,
     working: &[ChildId],
 ) -> Result<Option<Vec<JobNumber>>> {
-    let next = |after: JobNumber| -> Result<Option<JobNumber>> {
-        let later = db.value("SELECT min(job) FROM stale WHERE job > ?", [after])?;
-        later.map_or_else(|| Ok(db.value("SELECT min(job) FROM stale", [])?), |job| Ok(Some(job)))
-    };
-    let Some(first) = next(after)? else { return Ok(None) };
-    let (mut ready, mut job) = (Vec::new(), Some(first));
-    while let Some(this) = job.filter(|_| ready.len() < MOST_JOBS_IN_A_TURN) {
-        let unsent: Vec<(ChildId, i64)> = db.rows(
-            "SELECT child, (SELECT count(*) FROM waits JOIN parcels ON id = parcel
-                            WHERE waits.job = ?1 AND parcels.child = deliveries.child
-                            AND parcel NOT IN (SELECT parcel FROM acceptances))
-             FROM deliveries WHERE job = ?1",
-            [this],
-        )?;
-        let fewest = unsent
-            .iter()
-            .filter(|(child, _)| working.contains(child))
-            .map(|&(_, parcels)| parcels)
-            .min();
-        ready.extend(fewest.is_none_or(|parcels| parcels < PARCELS_AHEAD).then_some(this));
-        job = next(this)?.filter(|&job| job != first);
+    let Some(first) = next_stale_job(db, after)? else { return Ok(None) };
+    let mut ready = Vec::new();
+    let mut next = Some(first);
+    while ready.len() < MOST_JOBS_IN_A_TURN
+        && let Some(job) = next
+    {
+        if !is_far_ahead(db, job, working)? {
+            ready.push(job);
+        }
+        next = next_stale_job(db, job)?.filter(|&job| job != first);
     }
     Ok(Some(ready))
+}
+
+/// After the last, it wraps round to the first.
+fn next_stale_job(db: &Connection, after: JobNumber) -> Result<Option<JobNumber>> {
+    match db.value("SELECT min(job) FROM stale WHERE job > ?", [after])? {
+        None => Ok(db.value("SELECT min(job) FROM stale", [])?),
+        later => Ok(later),
+    }
+}
+
+fn is_far_ahead(db: &Connection, job: JobNumber, working: &[ChildId]) -> Result<bool> {
+    let unsent: Vec<(ChildId, i64)> = db.rows(
+        "SELECT child, (SELECT count(*) FROM waits JOIN parcels ON id = parcel
+                        WHERE waits.job = ?1 AND parcels.child = deliveries.child
+                        AND parcel NOT IN (SELECT parcel FROM acceptances))
+         FROM deliveries WHERE job = ?1",
+        [job],
+    )?;
+    let at_working = unsent.iter().filter(|(child, _)| working.contains(child));
+    let fewest = at_working.map(|&(_, parcels)| parcels).min();
+    Ok(fewest.is_some_and(|parcels| parcels >= PARCELS_AHEAD))
 }
 
 fn aggregate_page(
@@ -126,23 +139,17 @@ fn aggregate_page(
         change.run("DELETE FROM stale WHERE document = ?", [id])?;
         by_jobs.entry(jobs).or_default().extend(aggregate);
     }
-    for (mut jobs, aggregates) in by_jobs {
-        for leader in jobs.clone() {
-            jobs.extend(
-                change
-                    .column::<JobNumber>("SELECT job FROM followers WHERE leader = ?", [leader])?,
-            );
-        }
-        jobs.sort_unstable();
-        jobs.dedup();
-        let mut resends = false;
-        for job in &jobs {
-            change.run("UPDATE jobs SET changed = ? WHERE id = ?", (Timestamp::now().0, job))?;
-            resends |=
-                change.value("SELECT kind FROM jobs WHERE id = ?", [job])? == Some(JobKind::Resend);
+    for (leaders, aggregates) in by_jobs {
+        let jobs = with_followers(change, &leaders)?;
+        let mut unchanged = Unchanged::Skip;
+        for &job in &jobs {
+            jobs::touch(change, job)?;
+            if change.value("SELECT kind FROM jobs WHERE id = ?", [job])? == Some(JobKind::Resend) {
+                unchanged = Unchanged::Resend;
+            }
         }
         let mut dispatch = Dispatch::begin(change, plan, &jobs)?;
-        aggregates.iter().try_for_each(|aggregate| dispatch.forward(aggregate, resends))?;
+        aggregates.iter().try_for_each(|aggregate| dispatch.forward(aggregate, unchanged))?;
         dispatch.finish(None)?;
     }
     change.run(
@@ -150,4 +157,17 @@ fn aggregate_page(
         [],
     )?;
     Ok(())
+}
+
+/// In order, with none twice.
+fn with_followers(db: &Connection, leaders: &[JobNumber]) -> Result<Vec<JobNumber>> {
+    let mut jobs = leaders.to_vec();
+    for leader in leaders {
+        jobs.extend(
+            db.column::<JobNumber>("SELECT job FROM followers WHERE leader = ?", [leader])?,
+        );
+    }
+    jobs.sort_unstable();
+    jobs.dedup();
+    Ok(jobs)
 }

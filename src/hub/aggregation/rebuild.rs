@@ -3,7 +3,7 @@
 use rusqlite::Connection;
 
 use super::impact::{find_impact_of, mark_stale, note_changes};
-use crate::consolidate::{DocumentId, Editor, Graph, Type};
+use crate::consolidate::{DocumentId, Editor, Graph, Outdated, Type};
 use crate::hub::error::{HubError, Result};
 use crate::hub::jobs::{self, JobKind, JobNumber};
 use crate::hub::plan::Plan;
@@ -16,10 +16,9 @@ fn rebuild(graph: Graph<'_>, kind: JobKind, types: &[&Type]) -> Result<JobNumber
     let documents = types.iter().map(|kind| graph.count(kind)).sum::<rusqlite::Result<i64>>()?;
     let job = jobs::create(graph.db, kind, &PushOptions::default(), documents as usize, 0)?;
     for kind in types {
-        graph
-            .ids_of(kind)?
-            .into_iter()
-            .try_for_each(|id| mark_stale(graph.db, job, id).map(drop))?;
+        for id in graph.ids_of(kind)? {
+            mark_stale(graph.db, job, id)?;
+        }
     }
     Ok(job)
 }
@@ -31,7 +30,7 @@ pub(in crate::hub) fn adopt_rules(db: &Connection, plan: &Plan) -> Result<()> {
         db.execute_batch("DELETE FROM changes; DELETE FROM stale; DELETE FROM followers")?;
         return syncs::release(db, plan);
     };
-    let [to_store, to_aggregate] = graph.adopt_rules(&plan.routing.description)?;
+    let Outdated { to_store, to_aggregate } = graph.adopt_rules(&plan.routing.description)?;
     if to_store.is_empty() && to_aggregate.is_empty() {
         return Ok(());
     }
@@ -42,51 +41,62 @@ pub(in crate::hub) fn adopt_rules(db: &Connection, plan: &Plan) -> Result<()> {
         plan.job_id(job)
     );
     for kind in to_store {
-        db.run(
-            "UPDATE jobs SET documents = max(documents, ?) WHERE id = ?",
-            (graph.count(kind)?, job),
-        )?;
-        let mut page = graph.page_of(kind, DocumentId::default())?;
-        while let Some(last) = page.last().map(|last| last.id) {
-            let mut editor = Editor::new(graph)?;
-            for stored in page {
-                let reference = stored.reference.clone();
-                // What earlier rules made of it no longer matters.
-                db.run("DELETE FROM rejects WHERE reference = ? AND child IS NULL AND NOT is_superseded AND stage = 'store' AND line IS NULL", [&reference])?;
-                if let Err(why) = editor.renew(stored)? {
-                    Rejection::at_hub(Stage::Store, Some(&reference), &why, None)
-                        .record(db, &[job])?;
-                }
-            }
-            note_changes(db, job, &editor.finish()?)?;
-            page = graph.page_of(kind, last)?;
-        }
+        store_again(graph, kind, job)?;
     }
     find_impact_of(graph, job).map(drop)
 }
 
+/// A document that the new rules fail on stays as it was, and is a reject of `job`.
+fn store_again(graph: Graph<'_>, kind: &Type, job: JobNumber) -> Result<()> {
+    let db = graph.db;
+    let documents = graph.count(kind)?;
+    db.run("UPDATE jobs SET documents = max(documents, ?) WHERE id = ?", (documents, job))?;
+    let forget_earlier_failure = "DELETE FROM rejects WHERE reference = ? AND child IS NULL
+                                  AND NOT is_superseded AND stage = 'store' AND line IS NULL";
+    let mut page = graph.page_of(kind, DocumentId::default())?;
+    while let Some(last) = page.last().map(|last| last.id) {
+        let mut editor = Editor::new(graph)?;
+        for stored in page {
+            let reference = stored.reference.clone();
+            db.run(forget_earlier_failure, [&reference])?;
+            if let Err(why) = editor.renew(stored)? {
+                Rejection::at_hub(Stage::Store, Some(&reference), &why, None).record(db, &[job])?;
+            }
+        }
+        note_changes(db, job, &editor.finish()?)?;
+        page = graph.page_of(kind, last)?;
+    }
+    Ok(())
+}
+
+/// The forwarded type with this name, or all of them. There is at least one.
+fn forwarded_types<'a>(plan: &'a Plan, name: Option<&str>) -> Result<Vec<&'a Type>> {
+    let all = plan.rules.iter().flat_map(|rules| &rules.types);
+    let forwarded: Vec<_> = all.filter(|kind| kind.is_forwarded()).collect();
+    if forwarded.is_empty() {
+        let why = "this hub has no [consolidate] type with a `forward`";
+        return Err(HubError::NotFound(why.into()));
+    }
+    let Some(name) = name else { return Ok(forwarded) };
+    if let Some(kind) = forwarded.iter().find(|kind| kind.name == name) {
+        return Ok(vec![kind]);
+    }
+    let names: Vec<_> = forwarded.iter().map(|kind| kind.name.as_str()).collect();
+    let names = names.join(", ");
+    Err(HubError::NotFound(format!("`{name}` is not a forwarded type; those are {names}")))
+}
+
 impl Core {
-    pub(in crate::hub) fn rebuild(&self, name: Option<&str>, resends: bool) -> Result<JobNumber> {
-        let (plan, name) = (self.plan.clone(), name.map(String::from));
+    pub(in crate::hub) fn rebuild(&self, name: Option<&str>, kind: JobKind) -> Result<JobNumber> {
+        // A refusal must come first, or it would fail the transaction that others share.
+        forwarded_types(&self.plan, name)?;
+        let plan = self.plan.clone();
+        let name = name.map(String::from);
         self.store.write_blocking(move |change| {
-            let forwarded = || {
-                plan.rules.iter().flat_map(|rules| &rules.types).filter(|kind| kind.is_forwarded())
-            };
-            let types: Vec<_> = forwarded()
-                .filter(|kind| name.as_ref().is_none_or(|name| kind.name == *name))
-                .collect();
-            let Some(graph) = plan.graph(change).filter(|_| !types.is_empty()) else {
-                let names: Vec<_> = forwarded().map(|kind| kind.name.as_str()).collect();
-                return Ok(Err(HubError::NotFound(match name.filter(|_| !names.is_empty()) {
-                    Some(name) => {
-                        format!("`{name}` is not a forwarded type; those are {}", names.join(", "))
-                    }
-                    None => "this hub has no [consolidate] type with a `forward`".into(),
-                })));
-            };
-            let job =
-                rebuild(graph, if resends { JobKind::Resend } else { JobKind::Rebuild }, &types)?;
-            retry::withdraw_leftovers(change, &plan, job).map(|()| Ok(job))
-        })?
+            let types = forwarded_types(&plan, name.as_deref())?;
+            let job = rebuild(plan.graph_or_not_found(change)?, kind, &types)?;
+            retry::withdraw_leftovers(change, &plan, job)?;
+            Ok(job)
+        })
     }
 }

@@ -49,24 +49,11 @@ impl<'a> Channel<'a> {
         records: Records,
         observer: Option<Observer>,
     ) -> Vec<Part> {
-        let (plan, own) = (self.core.plan.clone(), parcels.to_vec());
-        let outdates = Outdates::new(move |record| {
-            let reference = Document::parse(record, &plan.reference_field)
-                .map(|document| hash(&document.reference));
-            reference.is_ok_and(|hash| {
-                own.iter()
-                    .flat_map(|parcel| &parcel.entries)
-                    .any(|entry| entry.reference_hash == hash)
-            })
-        });
+        let batch = parcels.first().and_then(|parcel| parcel.batch.as_deref());
         let lane = LaneOptions {
             name: format!("{}-{}-{name}", self.core.plan.id, self.child.id.0),
-            tag: parcels
-                .first()
-                .and_then(|parcel| parcel.batch.as_deref())
-                .filter(|_| !self.child.habits.mixes_jobs)
-                .map(Into::into),
-            outdates: Some(outdates),
+            tag: if self.child.habits.mixes_jobs { None } else { batch.map(Into::into) },
+            outdates: Some(self.outdates(parcels.to_vec())),
             observer,
             ..LaneOptions::default()
         };
@@ -74,6 +61,17 @@ impl<'a> Channel<'a> {
             Ok(parts) => parts,
             Err(_) => std::future::pending().await,
         }
+    }
+
+    /// Keeps the pool from testing a server with an earlier operation on a reference in `parcels`.
+    fn outdates(&self, parcels: Vec<Arc<Parcel>>) -> Outdates {
+        let plan = self.core.plan.clone();
+        Outdates::new(move |record| {
+            let Ok(document) = Document::parse(record, &plan.reference_field) else { return false };
+            let reference_hash = hash(&document.reference);
+            let mut entries = parcels.iter().flat_map(|parcel| &parcel.entries);
+            entries.any(|entry| entry.reference_hash == reference_hash)
+        })
     }
 
     /// What the child did with one part of a sending, with no secret in its reasons.
@@ -101,9 +99,8 @@ impl<'a> Channel<'a> {
             .as_ref()
             .err()
             .map(|failure| format!("its job {} cannot be polled: {failure}", ticket.id));
-        if let (None, Some(error)) =
-            (std::mem::replace(&mut *lock(&api.poll_error), error.clone()), error)
-        {
+        let was_well = std::mem::replace(&mut *lock(&api.poll_error), error.clone()).is_none();
+        if was_well && let Some(error) = error {
             tracing::warn!(event = "poll_failed", "{error}");
         }
         progress.ok()

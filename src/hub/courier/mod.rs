@@ -5,6 +5,7 @@
 
 mod channel;
 mod receipts;
+mod sending;
 mod shipment;
 mod window;
 
@@ -32,6 +33,8 @@ use crate::sql::Sql;
 
 /// Where jobs can share requests, this many shipments are out at once and the rest gather behind.
 const MOST_MIXED_SHIPMENTS: usize = 8;
+/// A parcel with this many operations is worth a shipment of its own.
+const LARGE_PARCEL: usize = MOST_BLOCK_LINES / 10;
 /// How long a stopping hub waits for the requests that it has out.
 const LAST_ANSWER_TIME: Duration = Duration::from_secs(5);
 const STOPPING_TICK: Duration = Duration::from_millis(25);
@@ -62,9 +65,14 @@ struct Shipping {
 }
 
 pub(super) async fn run(core: &Core, child: &Child, mut orders: UnboundedReceiver<Order>) {
-    let (channel, mut commits) = (Channel::new(core, child), core.store.commits());
-    let (window, shipments, running) = Default::default();
-    let mut courier = Courier { channel: &channel, window, shipments, running };
+    let channel = Channel::new(core, child);
+    let mut commits = core.store.commits();
+    let mut courier = Courier {
+        channel: &channel,
+        window: Window::default(),
+        shipments: BTreeMap::new(),
+        running: FuturesUnordered::new(),
+    };
     loop {
         if let Err(error) = courier.look_at_the_queue() {
             core.store.back_off(&error).await;
@@ -87,11 +95,14 @@ pub(super) async fn run(core: &Core, child: &Child, mut orders: UnboundedReceive
 impl Courier<'_> {
     fn look_at_the_queue(&mut self) -> Result<()> {
         let Channel { core, child, has_unsynced, .. } = self.channel;
+        let any_sync = "SELECT 1 FROM parcels WHERE block IS NULL AND child = ?
+                        UNION ALL SELECT 1 FROM syncs";
         let is_sync_waiting = core.store.read(|db| {
-            while self.window.has_room() && let Some(parcel) = Parcel::next_for(db, child.id, self.window.last)? {
+            while self.window.has_room()
+                && let Some(parcel) = Parcel::next_for(db, child.id, self.window.last)?
+            {
                 self.window.add(parcel);
             }
-            let any_sync = "SELECT 1 FROM parcels WHERE block IS NULL AND child = ? UNION ALL SELECT 1 FROM syncs";
             Ok(child.habits.is_a_hub() && db.finds(any_sync, [child.id])?)
         })?;
         // A hub may be sitting on what it has accepted, and our sync is queued behind just that.
@@ -112,18 +123,16 @@ impl Courier<'_> {
         while (!mixes_jobs || self.shipments.len() < MOST_MIXED_SHIPMENTS)
             && let Some(first) = ready.next()
         {
-            let (mut operations, is_sync) = (first.entries.len(), first.block.is_none());
+            let takes_others = mixes_jobs && first.block.is_some();
+            let mut operations = first.entries.len();
             let mut fits = |next: &Arc<Parcel>| {
                 operations += next.entries.len();
-                mixes_jobs
-                    && !is_sync
-                    && operations <= MOST_BLOCK_LINES
-                    && next.entries.len() < MOST_BLOCK_LINES / 10
+                operations <= MOST_BLOCK_LINES && next.entries.len() < LARGE_PARCEL
             };
-            let parcels = [first]
-                .into_iter()
-                .chain(std::iter::from_fn(|| ready.next_if(&mut fits)))
-                .collect();
+            let mut parcels = vec![first];
+            while takes_others && let Some(next) = ready.next_if(&mut fits) {
+                parcels.push(next);
+            }
             self.start(parcels);
         }
     }
@@ -131,17 +140,17 @@ impl Courier<'_> {
     fn start(&mut self, parcels: Vec<Arc<Parcel>>) {
         let ids: Vec<_> = parcels.iter().map(|parcel| parcel.id).collect();
         ids.iter().for_each(|&id| self.window.shipped(id));
-        let (first, (askers, asking)) = (ids[0], mpsc::unbounded_channel());
+        let first = ids[0];
+        let (askers, asking) = mpsc::unbounded_channel();
         let (shipment, abort) = abortable(Shipment::new(self.channel, parcels).see_through(asking));
         self.running.push(shipment.map(move |ending| ending.ok().map(|()| first)).boxed_local());
         self.shipments.insert(first, Shipping { parcels: ids, abort, askers });
     }
 
     fn ended(&mut self, shipment: Option<ParcelId>) {
-        let parcels = shipment
-            .and_then(|first| self.shipments.remove(&first))
-            .map(|shipping| shipping.parcels);
-        parcels.into_iter().flatten().for_each(|parcel| self.window.remove(parcel));
+        if let Some(shipping) = shipment.and_then(|first| self.shipments.remove(&first)) {
+            shipping.parcels.into_iter().for_each(|parcel| self.window.remove(parcel));
+        }
     }
 
     /// `parcels` are in order.
@@ -155,8 +164,10 @@ impl Courier<'_> {
             !is_affected
         });
         parcels.iter().for_each(|&parcel| self.window.cancelled(parcel));
-        // It may have been about a job that is no longer polled.
-        self.channel.child.api.iter().for_each(|api| *lock(&api.poll_error) = None);
+        if let Some(api) = &self.channel.child.api {
+            // It may have been about a job that is no longer polled.
+            *lock(&api.poll_error) = None;
+        }
     }
 
     fn poll(&self, parcels: &[ParcelId], asker: &Asker) {
@@ -167,7 +178,8 @@ impl Courier<'_> {
 
     /// What is left unanswered is sent again after the next start.
     async fn hear_last_answers(mut self) {
-        let (started, mut quiet_ticks) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut quiet_ticks = 0;
         while quiet_ticks < 2 && !self.running.is_empty() && started.elapsed() < LAST_ANSWER_TIME {
             let _ = tokio::time::timeout(STOPPING_TICK, self.running.by_ref().count()).await;
             let is_quiet =

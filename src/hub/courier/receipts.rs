@@ -1,9 +1,10 @@
 //! Stores what a child has said of a parcel: that it has accepted it, and then how it ended.
 
+use chunkrelay_actors::Records;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use crate::hub::error::{HubError, Result};
+use crate::hub::error::Result;
 use crate::hub::parcels::{Entry, Parcel, ParcelId};
 use crate::hub::placements;
 use crate::hub::plan::Plan;
@@ -17,7 +18,7 @@ use crate::sql::{Packed, Sql};
 use crate::tracking::Kind;
 
 /// Where a parcel stands once all of it has been sent. Entries are given by their place in it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Standing {
     pub open: Vec<ChildJob<usize>>,
     /// With no entry, it is the parcel as a whole.
@@ -36,6 +37,19 @@ pub(super) struct ChildJob<T> {
     pub size: usize,
 }
 
+impl<T> ChildJob<T> {
+    /// The same job, to follow for these operations.
+    pub fn with<U>(&self, operations: impl Iterator<Item = U>) -> ChildJob<U> {
+        ChildJob {
+            ticket: self.ticket.clone(),
+            status: self.status,
+            operations: operations.collect(),
+            size: self.size,
+        }
+    }
+}
+
+/// Why an operation did not arrive.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Undone {
     pub status: JobStatus,
@@ -66,23 +80,19 @@ pub(super) fn record(
         return Ok(());
     }
     if let Some(id) = &standing.child_job {
-        let name_it = "UPDATE deliveries SET child_job = ? WHERE child = ? AND job IN (SELECT job FROM waits WHERE parcel = ?)";
+        let name_it = "UPDATE deliveries SET child_job = ?
+                       WHERE child = ? AND job IN (SELECT job FROM waits WHERE parcel = ?)";
         change.run(name_it, (id, parcel.child, parcel.id))?;
     }
     let mut has_arrived = vec![true; parcel.entries.len()];
-    standing
-        .undone
-        .iter()
-        .filter_map(|(place, _)| *place)
-        .for_each(|place| has_arrived[place] = false);
+    for place in standing.undone.iter().filter_map(|(place, _)| *place) {
+        has_arrived[place] = false;
+    }
     let arrived = || {
-        parcel
-            .entries
-            .iter()
-            .zip(&has_arrived)
-            .filter_map(|(entry, has_arrived)| has_arrived.then_some(entry))
+        let entries = parcel.entries.iter().zip(&has_arrived);
+        entries.filter_map(|(entry, has_arrived)| has_arrived.then_some(entry))
     };
-    let was_accepted = change.finds("SELECT 1 FROM acceptances WHERE parcel = ?", [parcel.id])?;
+    let was_accepted = parcel.is_accepted(change)?;
     if !was_accepted {
         trail::note_parcel(change, Kind::Indexed, parcel, None, arrived())?;
     }
@@ -101,6 +111,7 @@ pub(super) fn record(
     Ok(())
 }
 
+/// Takes the parcel out of its queue, and records what that means for each operation.
 fn settle<'a>(
     change: &Change<'_>,
     plan: &Plan,
@@ -108,19 +119,16 @@ fn settle<'a>(
     undone: &[(Option<usize>, Undone)],
     arrived: impl Iterator<Item = &'a Entry>,
 ) -> Result<()> {
-    let is_plain =
-        undone.is_empty() && parcel.entries.iter().all(|entry| entry.action != Action::Delete);
-    let records = match parcel
-        .block
-        .filter(|_| !is_plain)
-        .map(|block| change.payloads.load(change, block))
-        .transpose()
-    {
-        Err(HubError::Damaged(_)) => None,
-        records => records?,
+    let needs_lines =
+        !undone.is_empty() || parcel.entries.iter().any(|entry| entry.action == Action::Delete);
+    let records = match parcel.block {
+        Some(block) if needs_lines => change.payloads.load_or_nothing(change, block)?,
+        _ => Records::default(),
     };
-    let lines: Vec<_> = records.iter().flat_map(|records| records.iter()).collect();
-    let (waiters, field) = (parcel.remove(change)?, &plan.reference_field);
+    let lines: Vec<_> = records.iter().collect();
+    let field = &plan.reference_field;
+    let is_result = parcel.result_turn.is_some();
+    let waiters = parcel.remove(change)?;
     for (place, Undone { status, error }) in undone {
         let entry = place.map(|place| &parcel.entries[place]);
         let jobs: Vec<_> = waiters
@@ -128,22 +136,21 @@ fn settle<'a>(
             .filter(|waiter| entry.is_none_or(|entry| waiter.is_concerned_by(entry)))
             .map(|waiter| waiter.job)
             .collect();
+        let sequence = entry.map_or(0, |entry| entry.sequence);
         let reference = entry.and_then(|entry| entry.reference(&lines, field));
         let line = entry.filter(|_| reference.is_some()).map(|entry| entry.text(&lines, field));
-        let (sequence, reference, line) =
-            (entry.map_or(0, |entry| entry.sequence), reference.as_deref(), line.as_deref());
-        Rejection {
+        let rejection = Rejection {
             stage: Stage::Deliver,
             child: Some(parcel.child),
             status: *status,
-            is_result: parcel.result_turn.is_some(),
+            is_result,
             sequence,
-            reference,
+            reference: reference.as_deref(),
             error,
-            line,
-        }
-        .record(change, &jobs)?;
-        if let Some(reference) = reference.filter(|_| parcel.result_turn.is_some()) {
+            line: line.as_deref(),
+        };
+        rejection.record(change, &jobs)?;
+        if is_result && let Some(reference) = &reference {
             placements::note_not_arrived(change, reference, sequence)?;
         }
     }

@@ -23,6 +23,7 @@ pub(super) struct Window {
 
 struct Held {
     parcel: Arc<Parcel>,
+    /// The earlier parcels that it waits for.
     after: Vec<ParcelId>,
     state: State,
 }
@@ -48,7 +49,8 @@ impl Window {
         let mut after: Vec<_> = earlier.filter(|&id| id != parcel.id).collect();
         after.sort_unstable();
         after.dedup();
-        (self.last, self.operations) = (parcel.id, self.operations + parcel.entries.len());
+        self.last = parcel.id;
+        self.operations += parcel.entries.len();
         self.held
             .insert(parcel.id, Held { parcel: Arc::new(parcel), after, state: State::Waiting });
     }
