@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::numbered;
 use crate::support::{
-    Answer, Dial, Folder, HubProcess, MapChild, child, dead_url, lines, sleep_ms, wait_until,
+    Answer, Dial, Folder, HubProcess, MapChild, Running, child, dead_url, lines, sleep_ms,
+    wait_until,
 };
 
 #[test]
@@ -111,14 +112,15 @@ fn wrong_settings_are_named_before_anything_is_stored() {
         if !words.contains("TOKEN") {
             command.args(["--listen", "127.0.0.1:0"]);
         }
-        let ended = crate::support::Running::start(&mut command).wait().exits(2).says(words);
+        let ended = Running::start(&mut command).wait().exits(2).says(words);
         assert!(!ended.stderr.contains("secret") && folder.names() == ["in"], "{}", ended.stderr);
     }
 }
 
 #[tokio::test]
 async fn the_library_serves_stops_and_carries_on() {
-    let (folder, url) = (Folder::with_input("{\"id\": 2}"), dead_url());
+    let folder = Folder::with_input("{\"id\": 2}");
+    let url = dead_url();
     let settings = HubSettings::from_toml(&child("a", &url)).unwrap().data_dir(folder.path("data"));
     let hub = Hub::open(&settings).unwrap();
     assert!(matches!(
@@ -129,12 +131,14 @@ async fn the_library_serves_stops_and_carries_on() {
     let server = HubServer::builder().serve(hub.clone()).unwrap();
     folder.run(&format!("push in --hub {}", server.url())).exits(0);
     assert!(matches!(Hub::open(&settings), Err(HubError::Settings(_))));
-    let (waiting, id) = (hub.clone(), job.id.clone());
+    let waiting = hub.clone();
+    let id = job.id.clone();
     let waiter = std::thread::spawn(move || waiting.wait(&id));
     hub.shut_down();
     assert!(matches!(waiter.join().unwrap(), Err(HubError::Stopped)));
 
-    let (child, hub) = (MapChild::at(&url, |_| None), Hub::open(&settings).unwrap());
+    let child = MapChild::at(&url, |_| None);
+    let hub = Hub::open(&settings).unwrap();
     hub.wait(&hub.sync(PushOptions::default()).unwrap().id).unwrap();
     assert_eq!(hub.wait(&job.id).unwrap().status, JobStatus::Finished);
     assert_eq!(child.shelf.references(), ["1", "2"]);

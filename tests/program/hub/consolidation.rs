@@ -1,59 +1,13 @@
-//! Consolidation, case by case.
+//! Consolidation under fixed rules: what a change sends, when, and what it costs if a filter fails.
 
 use serde_json::{Value, json};
 
-use super::engines::chinook;
-use super::{assert_rejects, delete, rounds};
+use super::music::{MUSIC, PATIENT, album, arrivals, artist, chinook, hub_and_child, track};
+use super::{assert_rejects, delete, rounds, update};
 use crate::support::{
-    Answer, Dial, Folder, HubProcess, MapChild, Service, child, dead_url, lines, reference_of,
-    sleep_ms, wait_until,
+    Answer, Dial, HubProcess, MapChild, Service, child, dead_url, lines, reference_of, sleep_ms,
+    wait_until,
 };
-
-const MUSIC: &str = r#"
-[consolidate.types.track]
-transform = ".seconds = (.ms / 1000 | floor)"
-links = { album = "album_id", genre = "genre_id" }
-
-[consolidate.types.album]
-links = { artist = "artist_id" }
-gather = { artist = ["->artist"], tracks = ["<-track.album"], genres = ["<-track.album", "->genre"] }
-aggregate = "{id, title, artist: .artist[0].name, tracks: [.tracks[].name], genres: [.genres[].name]}"
-forward = ["east"]
-"#;
-const PATIENT: &str = "[consolidate]\ncommit = { after = '1h' }\naggregate = { after = '1h' }\n";
-
-fn hub_and_child(rules: &str) -> (HubProcess, MapChild) {
-    let child = MapChild::new();
-    (HubProcess::start(&(child.table("east") + rules)), child)
-}
-
-fn album(id: &str, artist: &str) -> Value {
-    json!({"id": id, "type": "album", "title": id, "artist_id": artist})
-}
-
-fn artist(id: &str, name: &str) -> Value {
-    json!({"id": id, "type": "artist", "name": name})
-}
-
-fn track(id: &str, album: &str) -> Value {
-    json!({"id": id, "type": "track", "name": id, "ms": 61_500, "album_id": album})
-}
-
-fn update(id: &str, field: &str, value: impl Into<Value>) -> Value {
-    json!({"id": id, "_op": "update", field: value.into()})
-}
-
-/// What has arrived since this was last called: `+` and a reference for an add, `-` for a delete.
-fn arrivals(child: &MapChild) -> String {
-    let word = |operation: &Value| {
-        format!(
-            "{}{}",
-            if operation["_op"] == "delete" { '-' } else { '+' },
-            reference_of(operation)
-        )
-    };
-    child.shelf.take_log().iter().map(word).collect::<Vec<_>>().join(" ")
-}
 
 #[test]
 fn parts_arrive_in_any_order_and_only_what_has_changed_is_sent() {
@@ -83,7 +37,10 @@ fn parts_arrive_in_any_order_and_only_what_has_changed_is_sent() {
 
 #[test]
 fn work_goes_ahead_by_count_or_by_time_and_not_before() {
-    let conditions = "[consolidate]\ncommit = { documents = 2, after = '1h' }\naggregate = { documents = 4, after = '1h' }\n";
+    let conditions = "[consolidate]
+        commit = { documents = 2, after = '1h' }
+        aggregate = { documents = 4, after = '1h' }
+    ";
     let (mut hub, child) = hub_and_child(&(conditions.to_owned() + MUSIC));
     let is_stored = |hub: &HubProcess, id| {
         hub.call(&format!("GET /v1/inspect?reference={id}"), "").status == 200
@@ -148,8 +105,12 @@ fn an_add_and_then_a_delete_go_out_as_both_through_two_tiers() {
 #[test]
 fn a_leaf_that_moves_three_levels_down_changes_both_roots() {
     let (hub, child) = hub_and_child(
-        "[consolidate.types.part]\nlinks.parent = 'in'\n[consolidate.types.root]\nforward = ['east']\n\
-         gather.leaves = ['<-part.parent', '<-part.parent', '<-part.parent']\naggregate = '{leaves: [.leaves[].id]}'",
+        "[consolidate.types.part]
+        links.parent = 'in'
+        [consolidate.types.root]
+        forward = ['east']
+        gather.leaves = ['<-part.parent', '<-part.parent', '<-part.parent']
+        aggregate = '{leaves: [.leaves[].id]}'",
     );
     let part = |id: &str, parent: &str| json!({"id": id, "type": "part", "in": parent});
     let tree = |root: &str| {
@@ -170,14 +131,23 @@ fn a_leaf_that_moves_three_levels_down_changes_both_roots() {
 
 #[test]
 fn a_change_to_a_neighbour_of_very_many_is_paged_and_starves_no_other() {
-    let (count, is_slow) = (rounds("HUB_FAN_OUT", 30_000) as usize, Dial::new(false));
+    let count = rounds("HUB_FAN_OUT", 30_000) as usize;
+    let is_slow = Dial::new(false);
     let own = is_slow.clone();
     let child = MapChild::refusing(move |_| {
         sleep_ms(if own.get() { 20 } else { 0 });
         None
     });
-    let rules = "concurrency = 1\n[consolidate]\ncommit.after = 0\naggregate.after = 0\n[consolidate.types.artist]\n[consolidate.types.album]\n\
-                 links.artist = 'artist_id'\ngather.artist = ['->artist']\naggregate = '{id, by: .artist[0].name}'\nforward = ['east']";
+    let rules = "concurrency = 1
+        [consolidate]
+        commit.after = 0
+        aggregate.after = 0
+        [consolidate.types.artist]
+        [consolidate.types.album]
+        links.artist = 'artist_id'
+        gather.artist = ['->artist']
+        aggregate = '{id, by: .artist[0].name}'
+        forward = ['east']";
     let hub = HubProcess::start(&(child.table("east") + rules));
     hub.settle(
         (0..count).map(|id| album(&id.to_string(), "all")).chain([artist("all", "Various")]),
@@ -237,7 +207,10 @@ fn a_filter_that_fails_on_one_document_rejects_that_one_and_nothing_else() {
 #[test]
 fn an_update_is_merged_into_the_raw_document_and_an_empty_aggregate_withdraws() {
     let (hub, child) = hub_and_child(
-        "[consolidate.types.item]\ntransform = '.n *= 2 | .action = $action'\naggregate = 'select(.hidden | not)'\nforward = ['east']",
+        "[consolidate.types.item]
+        transform = '.n *= 2 | .action = $action'
+        aggregate = 'select(.hidden | not)'
+        forward = ['east']",
     );
     let after = |operation| {
         hub.settle([operation], "finished");
@@ -282,33 +255,11 @@ fn a_job_waits_for_its_effects_which_cancel_does_not_drop_and_one_that_failed_is
 }
 
 #[test]
-fn changed_rules_rebuild_what_they_affect_and_rebuild_can_be_asked_for() {
-    let (mut hub, child) = hub_and_child(MUSIC);
-    hub.settle([album("a1", "r"), album("a2", "r"), track("t1", "a1")], "finished");
-    child.shelf.take_log();
-    let mut after = |rules: &str| {
-        hub.restart_with(&(child.table("east") + rules));
-        hub.sync();
-        arrivals(&child)
-    };
-    assert_eq!(after(MUSIC), "");
-    assert_eq!(after(&MUSIC.replace(".seconds = ", ".name = ")), "+a1");
-    assert_eq!(child.shelf.documents()["a1"]["tracks"], json!([61]));
-    assert_eq!(after(&MUSIC.replace("forward = [\"east\"]", "")), "-a1 -a2");
-    assert_eq!(after(MUSIC), "+a1 +a2");
-    hub.run("rebuild album --sync").exits(0);
-    assert_eq!(arrivals(&child), "");
-    hub.run("rebuild --resend --sync").exits(0);
-    assert_eq!(arrivals(&child), "+a1 +a2");
-    hub.run("rebuild track").exits(2).says("those are album");
-    hub.folder.write("hub.toml", child.table("east"));
-    hub.refuses_to_start(2).says("are stored, and it has no rules");
-}
-
-#[test]
 fn a_filter_that_never_ends_or_recurses_too_deeply_costs_only_its_document() {
-    let rules = "[consolidate.types.item]\nforward = ['east']\naggregate = 'def deep: if . <= 0 then 0 else 1 + (. - 1 | deep) end; \
-                 {deep: (.deep // 0 | deep), long: (try (.long // 0 | until(. == 0; . - 1)) catch 1)}'";
+    let rules = "[consolidate.types.item]
+        forward = ['east']
+        aggregate = 'def deep: if . <= 0 then 0 else 1 + (. - 1 | deep) end; \
+            {deep: (.deep // 0 | deep), long: (try (.long // 0 | until(. == 0; . - 1)) catch 1)}'";
     let (hub, child) = hub_and_child(rules);
     let item = |id: &str, field: &str, size: i64| json!({"id": id, "type": "item", field: size});
     let job = hub.settle(
@@ -318,70 +269,6 @@ fn a_filter_that_never_ends_or_recurses_too_deeply_costs_only_its_document() {
     assert_rejects(&job, &[("a", "recurses too deeply"), ("c", "does not end")]);
     assert_eq!(arrivals(&child), "+b");
     assert!(hub.run("inspect a").exits(0).stdout.contains("recurses too deeply"));
-}
-
-#[test]
-fn faulty_new_rules_take_nothing_from_the_children_and_a_rejected_add_outlives_a_rejected_update() {
-    let (mut hub, child) = hub_and_child(MUSIC);
-    hub.settle([album("a1", "r"), track("t1", "a1")], "finished");
-    child.shelf.take_log();
-    for (right, wrong) in
-        [(".ms / 1000", ".name / 1000"), ("{id, title,", "{id, title: (.title + 1),")]
-    {
-        hub.restart_with(&(child.table("east") + &MUSIC.replace(right, wrong)));
-        hub.sync();
-        assert_eq!(arrivals(&child), "");
-    }
-    hub.restart_with(&(child.table("east") + &MUSIC.replace(".ms / 1000", ".name / 1000")));
-    let jobs = [track("t2", "a1"), update("t2", "name", "two")]
-        .map(|operation| reference_of(&hub.settle([operation], "failed")));
-    hub.restart_with(&(child.table("east") + MUSIC));
-    jobs.iter().for_each(|id| assert_eq!(hub.act(id, "retry")["resent"], 1));
-    hub.sync();
-    assert_eq!(child.shelf.documents()["a1"]["tracks"], json!(["t1", "two"]));
-}
-
-#[test]
-fn a_failed_withdrawal_survives_cancel_and_is_repeated_by_rebuild() {
-    let status = Dial::new(200);
-    let own = status.clone();
-    let child = MapChild::refusing(move |request| {
-        (own.get() != 200 && request.body.contains("delete")).then(|| Answer::new(own.get(), "no"))
-    });
-    let hub = HubProcess::start(&(child.table("east") + MUSIC));
-    hub.settle(["a0", "a1", "a2"].map(|id| album(id, "r")), "finished");
-    status.set(422);
-    let [retried, _] = ["a1", "a2"].map(|id| reference_of(&hub.settle([delete(id)], "failed")));
-    status.set(503);
-    hub.act(&retried, "retry");
-    assert_eq!(hub.act(&retried, "cancel")["status"], "to_be_sent");
-    status.set(200);
-    hub.run("rebuild --sync").exits(0);
-    assert_eq!(child.shelf.references(), ["a0"]);
-}
-
-#[test]
-fn aggregates_move_when_their_routing_changes() {
-    let [east, west] = [MapChild::new(), MapChild::new()];
-    let settings = |distribute: &str, [first, second]: [&str; 2]| {
-        let rules = "[consolidate.types.album]\nforward = ['east', 'west']";
-        format!(
-            "[distribute]\n{distribute}\n{}{first}\n{}{second}\n{rules}",
-            east.table("east"),
-            west.table("west")
-        )
-    };
-    let (by_artist, takes) =
-        ("mode = 'value'\nfields = ['artist_id']", ["values = ['r']", "default = true"]);
-    let mut hub = HubProcess::start(&settings(by_artist, takes));
-    hub.settle([album("a1", "r")], "finished");
-    for (settings, expected) in
-        [(settings(by_artist, [takes[1], takes[0]]), [0, 1]), (settings("", ["", ""]), [1, 1])]
-    {
-        hub.restart_with(&settings);
-        hub.sync();
-        assert_eq!([&east, &west].map(|child| child.shelf.references().len()), expected);
-    }
 }
 
 #[test]
@@ -399,27 +286,6 @@ fn jobs_that_change_one_busy_neighbour_all_wait_for_one_round_of_aggregates() {
 }
 
 #[test]
-fn rules_are_checked_at_the_start() {
-    let mistakes = [
-        (
-            "<-track.album\"]",
-            "<-song.album\"]",
-            "no type `song`; choose from album, artist, genre, track",
-        ),
-        ("<-track.album\"]", "<-track.record\"]", "`track` has no link `record`"),
-        ("\"->genre\"", "\"->artist\"", "`track` has no link `artist`"),
-        ("\"->artist\"", "\"artist\"", "write ->LINK or <-TYPE.LINK"),
-        ("[\"east\"]", "[\"west\"]", "`west`, which is no child"),
-        ("| floor", "| flor", "[consolidate.types.track]: `transform`"),
-        ("gather =", "gathers =", "gathers"),
-    ];
-    for (right, wrong, words) in mistakes {
-        let folder = Folder::with_input(child("east", &dead_url()) + &MUSIC.replace(right, wrong));
-        folder.run("serve -c in --listen 127.0.0.1:0").exits(2).says(words);
-    }
-}
-
-#[test]
 fn inspect_shows_a_document_its_links_its_aggregate_and_what_it_touches() {
     let (hub, _child) = hub_and_child(MUSIC);
     hub.settle(
@@ -432,7 +298,8 @@ fn inspect_shows_a_document_its_links_its_aggregate_and_what_it_touches() {
         )
         .unwrap()
     };
-    let (album, track) = (inspect("a/1"), inspect("t1"));
+    let album = inspect("a/1");
+    let track = inspect("t1");
     assert_eq!(
         album["links"],
         json!([{"link": "album.artist", "reference": "r", "dangling": false}])
@@ -454,7 +321,8 @@ fn inspect_shows_a_document_its_links_its_aggregate_and_what_it_touches() {
 #[test]
 #[ignore = "needs Meilisearch in the folder SERVICES, and the data in CHINOOK"]
 fn chinook_in_any_order_ends_as_347_albums_and_renaming_an_artist_resends_only_theirs() {
-    let (meili, mut documents) = (Service::start("meilisearch"), chinook());
+    let meili = Service::start("meilisearch");
+    let mut documents = chinook();
     fastrand::Rng::with_seed(1).shuffle(&mut documents);
     let hub = HubProcess::start(&format!(
         "{}kind = 'meilisearch'\nindex = 'albums'\n{MUSIC}",
@@ -468,13 +336,8 @@ fn chinook_in_any_order_ends_as_347_albums_and_renaming_an_artist_resends_only_t
             .unwrap()
             .clone()
     };
-    assert_eq!(
-        (
-            albums().len(),
-            albums().iter().map(|album| album["tracks"].as_array().unwrap().len()).sum()
-        ),
-        (347, 3503_usize)
-    );
+    let tracks = albums().into_iter().map(|album| album["tracks"].as_array().unwrap().len());
+    assert_eq!((albums().len(), tracks.sum::<usize>()), (347, 3503));
 
     let band = reference_of(
         documents.iter().find(|it| it["type"] == "artist" && it["name"] == "Led Zeppelin").unwrap(),

@@ -1,11 +1,14 @@
 //! Order, failover and backlogs on the way to the children, and the transform before that.
 
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
 use serde_json::{Value, json};
 
 use super::{assert_rejects, delete, numbered, rounds};
 use crate::support::{
-    Answer, Dial, HubProcess, MapChild, Mock, WorkerProcess, child, dead_url, lines, sleep_ms,
-    wait_until,
+    Answer, Dial, Folder, HubProcess, MapChild, Mock, Shelf, WorkerProcess, child, dead_url, lines,
+    sleep_ms, wait_until,
 };
 
 #[test]
@@ -103,9 +106,11 @@ fn corrected_documents_do_not_wait_for_ever_behind_their_refused_versions() {
 
 #[test]
 fn a_job_that_only_tested_the_child_ends_before_a_later_operation_goes() {
-    let (shelf, tests_end, tests) =
-        (crate::support::Shelf::default(), Dial::new(false), std::sync::Mutex::new(Vec::new()));
-    let (own, may_end) = (shelf.clone(), tests_end.clone());
+    let shelf = Shelf::default();
+    let tests_end = Dial::new(false);
+    let tests = Mutex::new(Vec::new());
+    let own = shelf.clone();
+    let may_end = tests_end.clone();
     let mock = Mock::new(move |request| match request.headers.get("idempotency-key") {
         _ if request.body.contains("bad") => Answer::new(400, "no"),
         Some(key) if key.contains("check") => {
@@ -126,7 +131,8 @@ fn a_job_that_only_tested_the_child_ends_before_a_later_operation_goes() {
     let hub = HubProcess::start(&child("a", &mock.url));
     hub.settle(numbered([1]), "finished");
     hub.settle([json!({"id": "bad"})], "failed");
-    let (requests, id) = (mock.requests_seen(), hub.push([delete(1)]));
+    let requests = mock.requests_seen();
+    let id = hub.push([delete(1)]);
     wait_until("the tests' jobs are polled", || mock.requests_seen() > requests + 3);
     assert_eq!(hub.statuses(&id), "to_be_sent to_be_sent");
     tests_end.set(true);
@@ -157,6 +163,13 @@ fn bytes_in(folder: &std::path::Path) -> u64 {
     std::fs::read_dir(folder).unwrap().flatten().map(size).sum()
 }
 
+fn peak_mb(hub: &HubProcess) -> u64 {
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", hub.process.child.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+}
+
 /// `HUB_BACKLOG_MB=2000` gives it the full size.
 #[test]
 fn a_mirror_that_is_down_delays_no_other_and_catches_up_after_a_restart_in_bounded_memory() {
@@ -166,20 +179,6 @@ fn a_mirror_that_is_down_delays_no_other_and_catches_up_after_a_restart_in_bound
         "{}[[child]]\nname = 'live'\nkind = 'file'\npath = '/dev/null'",
         child("late", &late)
     ));
-    let peak_mb = |hub: &HubProcess| {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", hub.process.child.id())).unwrap();
-        status
-            .split("VmHWM:")
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            >> 10
-    };
     let text = "x".repeat(100_000);
     let mut last = String::new();
     for push in 0..megabytes / 50 {
@@ -192,7 +191,7 @@ fn a_mirror_that_is_down_delays_no_other_and_catches_up_after_a_restart_in_bound
     assert!(peak_mb(&hub) < 250, "{} MB", peak_mb(&hub));
     hub.restart();
     assert!(bytes_in(&hub.folder.path("hub-data")) > megabytes * 1_000_000);
-    let arrived = std::sync::Arc::new(std::sync::Mutex::new(std::collections::HashSet::new()));
+    let arrived = Arc::new(Mutex::new(HashSet::new()));
     let own = arrived.clone();
     let _late = Mock::forgetful_at(&late, move |request| {
         own.lock().unwrap().extend(request.body.lines().map(|line| line[..20].to_owned()));
@@ -206,7 +205,8 @@ fn a_mirror_that_is_down_delays_no_other_and_catches_up_after_a_restart_in_bound
 
 #[test]
 fn adds_pass_through_the_transform_in_order_with_failover_and_deletes_skip_it() {
-    let (folder, child) = (crate::support::Folder::new(), MapChild::new());
+    let folder = Folder::new();
+    let child = MapChild::new();
     let filter = r#"--jq 'if .id == 7 then error("seven") elif .id == 8 then .id = 9 else .seen = true end'"#;
     let workers = [(); 2].map(|()| WorkerProcess::start(&folder, filter));
     let hub = HubProcess::start(&format!(

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
+use super::music::chinook;
 use super::{assert_rejects, delete, numbered};
 use crate::support::{Answer, Dial, HubProcess, Mock, Service, child};
 
@@ -25,24 +26,22 @@ fn actions_in(body: &str) -> Vec<(String, Value)> {
 #[test]
 fn of_a_bulk_reply_only_the_429_is_resent_and_the_400_is_rejected() {
     let mock = Mock::new(|request| {
-        let item = |(verb, details): (String, Value)| match (
-            verb.as_str(),
-            details["_id"].as_str().unwrap(),
-        ) {
-            (_, "3") if request.nth < 3 => {
-                json!({verb: {"status": 429, "error": {"type": "es_rejected_execution_exception", "reason": "full"}}})
-            }
-            (_, "5") => {
-                json!({verb: {"status": 400, "error": {"type": "mapper_parsing_exception", "reason": "not a date"}}})
-            }
-            ("delete", _) => json!({verb: {"status": 404}}),
-            _ => json!({verb: {"status": 201}}),
+        let error = |kind, reason| json!({"type": kind, "reason": reason});
+        let item = |(verb, details): (String, Value)| {
+            let outcome = match details["_id"].as_str().unwrap() {
+                "3" if request.nth < 3 => {
+                    json!({"status": 429, "error": error("es_rejected_execution_exception", "full")})
+                }
+                "5" => {
+                    json!({"status": 400, "error": error("mapper_parsing_exception", "not a date")})
+                }
+                _ if verb == "delete" => json!({"status": 404}),
+                _ => json!({"status": 201}),
+            };
+            json!({ verb: outcome })
         };
-        Answer::new(
-            200,
-            &json!({"items": actions_in(&request.body).into_iter().map(item).collect::<Vec<_>>()})
-                .to_string(),
-        )
+        let items: Vec<_> = actions_in(&request.body).into_iter().map(item).collect();
+        Answer::new(200, &json!({ "items": items }).to_string())
     });
     let hub = HubProcess::start(&engine("elasticsearch", &mock.url));
     let long = "x".repeat(513);
@@ -65,7 +64,8 @@ fn of_a_bulk_reply_only_the_429_is_resent_and_the_400_is_rejected() {
 
 #[test]
 fn a_meilisearch_task_that_fails_is_narrowed_down_and_one_with_a_reused_id_is_not_believed() {
-    let (tasks, stamp) = (Mutex::new(Vec::new()), Dial::new("then"));
+    let tasks = Mutex::new(Vec::new());
+    let stamp = Dial::new("then");
     let own = stamp.clone();
     let mock = Mock::new(move |request| {
         let mut tasks = tasks.lock().unwrap();
@@ -76,8 +76,14 @@ fn a_meilisearch_task_that_fails_is_narrowed_down_and_one_with_a_reused_id_is_no
                 &json!({"taskUid": tasks.len() - 1, "enqueuedAt": "then"}).to_string(),
             );
         };
-        let error = tasks[uid.parse::<usize>().unwrap()].then(|| json!({"code": "invalid_document_geo_field", "type": "invalid_request", "message": "no"}));
-        Answer::new(200, &json!({"status": if error.is_some() { "failed" } else { "succeeded" }, "enqueuedAt": own.get(), "error": error}).to_string())
+        let task = if tasks[uid.parse::<usize>().unwrap()] {
+            let code = "invalid_document_geo_field";
+            let error = json!({"code": code, "type": "invalid_request", "message": "no"});
+            json!({"status": "failed", "enqueuedAt": own.get(), "error": error})
+        } else {
+            json!({"status": "succeeded", "enqueuedAt": own.get(), "error": null})
+        };
+        Answer::new(200, &task.to_string())
     });
     let hub = HubProcess::start(&engine("meilisearch", &mock.url));
     let job = hub.settle(numbered(0..64).into_iter().chain([json!({"id": "a b"})]), "failed");
@@ -117,22 +123,18 @@ fn an_engines_reason_for_a_reject_is_kept_without_secrets_or_control_characters(
     }
 }
 
-pub(super) fn chinook() -> Vec<Value> {
-    let text =
-        std::fs::read_to_string(std::env::var("CHINOOK").expect("CHINOOK is not set")).unwrap();
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 #[test]
 #[ignore = "needs Meilisearch and OpenSearch in the folder SERVICES, and the data in CHINOOK"]
 fn chinook_is_mirrored_to_both_engines_while_one_is_killed_and_restarted() {
-    let (mut meili, search, documents) =
-        (Service::start("meilisearch"), Service::start("opensearch"), chinook());
+    let mut meili = Service::start("meilisearch");
+    let search = Service::start("opensearch");
+    let documents = chinook();
     let hub = HubProcess::start(
         &(engine("meilisearch", &meili.url) + &engine("opensearch", &search.url)),
     );
     hub.settle([delete("before-there-is-an-index")], "finished");
-    let (mut jobs, mut parts) = (Vec::new(), documents.chunks(300));
+    let mut jobs = Vec::new();
+    let mut parts = documents.chunks(300);
     jobs.extend(parts.by_ref().take(7).map(|part| hub.push(part.to_vec())));
     hub.ends(&jobs[0], "finished");
     meili.crash();

@@ -72,10 +72,8 @@ impl Rules {
             stored.iter().filter(is_reached).map(|(reference, _)| reference.clone()).collect()
         };
         let aggregate = |(reference, document): (&String, &Value)| {
-            let (paths, mut whole) = (
-                self.0.get(TYPES.iter().position(|name| document["type"] == *name)?)?,
-                document.clone(),
-            );
+            let paths = self.0.get(TYPES.iter().position(|name| document["type"] == *name)?)?;
+            let mut whole = document.clone();
             for (nth, path) in paths.iter().enumerate() {
                 whole[format!("g{nth}")] = path
                     .iter()
@@ -119,7 +117,8 @@ fn operation(random: &mut Rng, pushed: &Documents) -> Value {
 }
 
 fn run(seed: u64) {
-    let (mut random, children) = (Rng::with_seed(seed), [MapChild::new(), MapChild::new()]);
+    let mut random = Rng::with_seed(seed);
+    let children = [MapChild::new(), MapChild::new()];
     let [commit, aggregate] = [(); 2]
         .map(|()| format!("{{ documents = {}, after = '1h' }}", [1, 7, 1000][random.usize(..3)]));
     let distribute = ["mode = 'hash'", "mode = 'round-robin'", "mode = 'hash'\nfields = ['n']"]
@@ -131,7 +130,8 @@ fn run(seed: u64) {
             rules.toml()
         )
     };
-    let (mut rules, mut pushed) = (Rules::new(&mut random), Documents::new());
+    let mut rules = Rules::new(&mut random);
+    let mut pushed = Documents::new();
     let mut hub = HubProcess::start(&settings(&rules));
     for round in 0..12 {
         for _ in 0..random.usize(1..4) {

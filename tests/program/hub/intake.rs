@@ -149,7 +149,9 @@ fn errors_are_json_and_the_api_describes_itself() {
 
 #[test]
 fn the_token_is_demanded_and_goes_only_to_children_of_the_worker_protocol() {
-    let (native, engine, keyed) = (MapChild::new(), MapChild::new(), MapChild::new());
+    let native = MapChild::new();
+    let engine = MapChild::new();
+    let keyed = MapChild::new();
     let hub = HubProcess::start(&format!(
         "[hub]\ntoken = 'hub-secret'\n{}{}kind = 'opensearch'\nindex = 'i'\n{}headers = ['X-Key: own-secret']",
         native.table("native"),

@@ -7,6 +7,8 @@ mod engines;
 mod graphs;
 mod intake;
 mod model;
+mod music;
+mod rebuilds;
 mod routing;
 mod statuses;
 mod storage;
@@ -19,6 +21,10 @@ fn numbered(ids: impl IntoIterator<Item = usize>) -> Vec<Value> {
 
 fn delete(id: impl Into<Value>) -> Value {
     json!({ "id": id.into(), "_op": "delete" })
+}
+
+fn update(id: &str, field: &str, value: impl Into<Value>) -> Value {
+    json!({"id": id, "_op": "update", field: value.into()})
 }
 
 /// Each reject of a job or a child, as `reference: error`.

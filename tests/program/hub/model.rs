@@ -28,7 +28,8 @@ const MODES: [&str; 5] = [
 /// Fails one request in five while `is_stormy`, before or after applying it. If it `keeps_jobs`, it
 /// applies a delivery only at some later poll, so a hub that sends too early is caught out of order.
 fn unreliable_child(seed: u64, keeps_jobs: bool, is_stormy: Dial<bool>) -> (Shelf, Mock) {
-    let (shelf, state) = (Shelf::default(), Mutex::new((Rng::with_seed(seed), HashMap::new())));
+    let shelf = Shelf::default();
+    let state = Mutex::new((Rng::with_seed(seed), HashMap::new()));
     let own = shelf.clone();
     let mock = Mock::new(move |request| {
         let (random, jobs) = &mut *state.lock().unwrap();
@@ -67,9 +68,35 @@ fn operation(random: &mut Rng, model: &Documents, version: usize) -> Value {
     }
 }
 
+fn check(seed: u64, mode: &str, overview: &Value, children: &[(Shelf, Mock)], model: &Documents) {
+    let is_mirror = mode.contains("mirror");
+    let mut union = Documents::new();
+    for (place, ((shelf, _), zone)) in children.iter().zip(ZONES).enumerate() {
+        let mut latest = HashMap::new();
+        for operation in shelf.take_log() {
+            let Some(version) = operation["version"].as_u64() else { continue };
+            let before = latest.insert(reference_of(&operation), version);
+            assert!(before <= Some(version), "seed {seed}: {operation} came after {before:?}");
+        }
+        let held = shelf.documents();
+        assert_eq!(overview["children"][place]["documents"], held.len(), "seed {seed}");
+        assert!(!is_mirror || held == *model, "seed {seed}: a mirror differs");
+        if mode.contains("value") {
+            assert!(held.values().all(|document| document["zone"] == zone), "seed {seed}");
+        }
+        for (reference, document) in held {
+            let is_new = union.insert(reference, document).is_none();
+            assert!(is_new || is_mirror, "seed {seed}: one is held twice");
+        }
+    }
+    assert_eq!(union, *model, "seed {seed}");
+    assert_eq!(overview["queue_bytes"], 0, "seed {seed}");
+}
+
 fn run(seed: u64) {
-    let (mut random, mode, is_stormy) =
-        (Rng::with_seed(seed), MODES[seed as usize % MODES.len()], Dial::new(true));
+    let mut random = Rng::with_seed(seed);
+    let mode = MODES[seed as usize % MODES.len()];
+    let is_stormy = Dial::new(true);
     let children =
         ZONES.map(|_| unreliable_child(random.u64(..), random.bool(), is_stormy.clone()));
     let table = |((_, mock), zone): (&(Shelf, Mock), &str)| {
@@ -80,8 +107,11 @@ fn run(seed: u64) {
         "[distribute]\n{mode}\n{}",
         children.iter().zip(ZONES).map(table).collect::<String>()
     ));
-    let (url, mut killer_random) = (hub.url.clone(), random.fork());
-    let (mut model, mut jobs, mut version) = (Documents::new(), Vec::new(), 0);
+    let url = hub.url.clone();
+    let mut killer_random = random.fork();
+    let mut model = Documents::new();
+    let mut jobs = Vec::new();
+    let mut version = 0;
     thread::scope(|scope| {
         let killer = scope.spawn(|| {
             for _ in 0..KILLS_FOR_A_SEED {
@@ -96,10 +126,8 @@ fn run(seed: u64) {
                 apply(&mut model, &operation);
                 operation
             };
-            let (body, key) = (
-                lines((0..=jobs.len() % 12).map(next)),
-                format!("idempotency-key: {}", jobs.len()),
-            );
+            let body = lines((0..=jobs.len() % 12).map(next));
+            let key = format!("idempotency-key: {}", jobs.len());
             let answered = std::iter::repeat_with(|| {
                 request(&url, "POST /v1/jobs", &[&key], &body).inspect_err(|_| sleep_ms(5)).ok()
             });
@@ -110,33 +138,7 @@ fn run(seed: u64) {
     is_stormy.set(false);
     hub.sync();
     jobs.iter().for_each(|id| drop(hub.ends(id, "finished")));
-
-    let (mut union, overview) = (Documents::new(), hub.overview());
-    for (place, ((shelf, _), zone)) in children.iter().zip(ZONES).enumerate() {
-        let mut latest = HashMap::new();
-        for operation in shelf.take_log().iter().filter(|operation| operation["version"].is_u64()) {
-            let before = latest.insert(reference_of(operation), operation["version"].as_u64());
-            assert!(
-                before.flatten() <= operation["version"].as_u64(),
-                "seed {seed}: {operation} came after {before:?}"
-            );
-        }
-        let held = shelf.documents();
-        assert_eq!(overview["children"][place]["documents"], held.len(), "seed {seed}");
-        assert!(!mode.contains("mirror") || held == model, "seed {seed}: a mirror differs");
-        assert!(
-            !mode.contains("value") || held.values().all(|document| document["zone"] == zone),
-            "seed {seed}"
-        );
-        for (reference, document) in held {
-            assert!(
-                union.insert(reference, document).is_none() || mode.contains("mirror"),
-                "seed {seed}: one is held twice"
-            );
-        }
-    }
-    assert_eq!(union, model, "seed {seed}");
-    assert_eq!(overview["queue_bytes"], 0, "seed {seed}");
+    check(seed, mode, &hub.overview(), &children, &model);
     println!("seed {seed}: {version} operations in {} jobs, {KILLS_FOR_A_SEED} kills", jobs.len());
 }
 
@@ -144,8 +146,8 @@ fn run(seed: u64) {
 fn the_children_end_equal_to_a_plain_map() {
     let seeds = rounds("HUB_KILLS", 25).div_ceil(KILLS_FOR_A_SEED);
     thread::scope(|scope| {
-        (0..MODES.len() as u64).for_each(|first| {
-            drop(scope.spawn(move || (first..seeds).step_by(MODES.len()).for_each(run)))
-        })
+        for first in 0..MODES.len() as u64 {
+            scope.spawn(move || (first..seeds).step_by(MODES.len()).for_each(run));
+        }
     });
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_rejects, delete, numbered};
-use crate::support::{HubProcess, MapChild, child, dead_url, reference_of};
+use crate::support::{Answer, Dial, HubProcess, MapChild, Mock, child, dead_url, reference_of};
 
 const NAMES: [&str; 4] = ["east", "west", "north", "south"];
 
@@ -32,7 +32,8 @@ fn places(children: &[MapChild], count: usize) -> Vec<String> {
 
 #[test]
 fn the_hash_of_a_thousand_references_is_pinned_and_a_new_child_takes_only_its_share() {
-    let (children, distribute) = (children::<4>(), "mode = 'hash'\nsalt = 'pinned'");
+    let children = children::<4>();
+    let distribute = "mode = 'hash'\nsalt = 'pinned'";
     let mut hub = HubProcess::start(&settings(distribute, &children[..3]));
     hub.settle(numbered(0..1000), "finished");
     let before = places(&children, 1000);
@@ -115,7 +116,7 @@ fn documents_with_equal_fields_stay_together_and_an_update_cannot_part_them() {
 
 #[test]
 fn a_nested_reference_stays_nested_and_replacing_a_routing_fields_parent_is_a_move() {
-    let seen = [(); 2].map(|()| crate::support::Mock::echo());
+    let seen = [(); 2].map(|()| Mock::echo());
     let tables = by_country(&seen[0].url, &seen[1].url, "default = true")
         .replace("'country'", "'home.country'");
     let hub = HubProcess::start(&format!("[hub]\nreference = 'key.n'\n{tables}"));
@@ -165,11 +166,10 @@ fn a_value_that_no_child_takes_is_rejected_and_can_be_retried_under_new_settings
 
 #[test]
 fn a_child_stays_on_record_until_its_delete_has_succeeded() {
-    let refuses = crate::support::Dial::new(true);
+    let refuses = Dial::new(true);
     let is_refusing = refuses.clone();
     let east = MapChild::refusing(move |request| {
-        (is_refusing.get() && request.body.contains("delete"))
-            .then(|| crate::support::Answer::new(422, "no"))
+        (is_refusing.get() && request.body.contains("delete")).then(|| Answer::new(422, "no"))
     });
     let west = MapChild::new();
     let hub = HubProcess::start(&by_country(&east.mock.url, &west.mock.url, "default = true"));

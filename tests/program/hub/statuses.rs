@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::{assert_rejects, delete, numbered};
 use crate::support::{
-    Answer, Dial, HubProcess, MapChild, Mock, child, dead_url, reference_of, sleep_ms, wait_until,
+    Answer, Dial, HubProcess, MapChild, Mock, Request, child, dead_url, lines, reference_of,
+    sleep_ms, wait_until,
 };
 
 /// Accepts each delivery as a job, which has whatever status the dial is at.
@@ -30,7 +31,7 @@ impl JobChild {
         Self { status, mock }
     }
 
-    fn requests(&self, method: &str) -> Vec<crate::support::Request> {
+    fn requests(&self, method: &str) -> Vec<Request> {
         self.mock.seen().into_iter().filter(|request| request.method == method).collect()
     }
 }
@@ -43,7 +44,8 @@ fn hub_of(more: &str, urls: &[&str]) -> HubProcess {
 
 #[test]
 fn a_job_follows_its_children_through_a_restart_and_is_not_sent_again() {
-    let (a, b) = (JobChild::new("queued"), JobChild::new("queued"));
+    let a = JobChild::new("queued");
+    let b = JobChild::new("queued");
     let mut hub = hub_of("", &[&a.mock.url, &b.mock.url]);
     let id = hub.push(numbered(0..10));
     hub.wait_for(&id, "queued queued queued");
@@ -72,7 +74,8 @@ fn a_job_that_a_child_fails_later_or_forgets_is_never_finished_and_waits_for_ret
         ("cancelled", "cancelled"),
         ("mixed", "mixed"),
     ] {
-        let (bad, good) = (JobChild::new("processing"), MapChild::new());
+        let bad = JobChild::new("processing");
+        let good = MapChild::new();
         let hub = hub_of("", &[&bad.mock.url, &good.mock.url]);
         let id = hub.push(numbered([1, 2]));
         hub.wait_for(&id, "processing processing finished");
@@ -104,7 +107,7 @@ fn an_add_is_retried_with_its_failed_update_and_stays_a_reject_after_one_that_ar
     assert_rejects(&hub.ends(&id, "failed")["children"][0], &[("2", "out of ink")]);
     let resent: String =
         child.requests("POST")[3..].iter().map(|request| request.body.as_str()).collect();
-    assert_eq!(resent, crate::support::lines([json!({"id": 1}), update(1)]));
+    assert_eq!(resent, lines([json!({"id": 1}), update(1)]));
 }
 
 #[test]
@@ -160,7 +163,9 @@ fn a_fresh_answer_asks_the_children_and_a_stored_one_does_not() {
 
 #[test]
 fn cancel_drops_what_is_unsent_and_stops_polling_and_is_not_passed_on() {
-    let (late, slow, quick) = (dead_url(), JobChild::new("processing"), MapChild::new());
+    let late = dead_url();
+    let slow = JobChild::new("processing");
+    let quick = MapChild::new();
     let hub = hub_of("", &[&late, &slow.mock.url, &quick.mock.url]);
     let [cancelled, kept] = [1, 2].map(|version| hub.push([json!({"id": 1, "version": version})]));
     hub.wait_for(&cancelled, "processing to_be_sent processing finished");
@@ -200,9 +205,11 @@ fn a_job_can_be_cancelled_in_the_transform_and_the_next_goes_ahead() {
 
 #[test]
 fn a_child_that_gets_nothing_is_finished_at_once_and_a_sync_waits_for_earlier_work() {
-    let (slow, idle) = (JobChild::new("processing"), dead_url());
+    let slow = JobChild::new("processing");
+    let idle = dead_url();
     let hub = hub_of("[distribute]\nmode = 'round-robin'", &[&slow.mock.url, &idle]);
-    let (id, sync) = (hub.push(numbered([1])), hub.accept("/v1/sync", ""));
+    let id = hub.push(numbered([1]));
+    let sync = hub.accept("/v1/sync", "");
     hub.wait_for(&id, "processing processing finished");
     hub.wait_for(&sync, "to_be_sent to_be_sent finished");
     slow.status.set("failed");
@@ -219,8 +226,7 @@ fn a_hub_is_a_child_that_gets_the_batch_tag_and_reports_just_its_own_rejects() {
     });
     let lower = hub_of("", &[&leaf.mock.url]);
     let upper = hub_of("", &[&format!("{}/v1/jobs", lower.url)]);
-    let id =
-        upper.accept("/v1/jobs?batch=n%C3%A4chtlich", &crate::support::lines(numbered(10..20)));
+    let id = upper.accept("/v1/jobs?batch=n%C3%A4chtlich", &lines(numbered(10..20)));
     let job = upper.ends(&id, "failed");
     assert_rejects(&job["children"][0], &[("13", "unlucky")]);
     assert_eq!(lower.job(job["children"][0]["job"].as_str().unwrap())["batch"], "nächtlich");

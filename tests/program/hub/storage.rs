@@ -44,7 +44,8 @@ fn a_torn_tail_heals_and_a_payload_that_no_job_owns_is_removed() {
 #[test]
 fn a_zeroed_block_in_a_payload_is_named_and_holds_up_nothing_else() {
     let (mut hub, url) = waiting_hub();
-    let (damaged, sound) = (hub.push(numbered(0..10_000)), hub.push(numbered([1])));
+    let damaged = hub.push(numbered(0..10_000));
+    let sound = hub.push(numbered([1]));
     hub.wait_for(&sound, "to_be_sent to_be_sent");
     hub.kill();
     overwrite(&hub, "hub-data/payloads/1.jsonl", |length| length / 2, &[0; 4096]);
