@@ -29,10 +29,20 @@ pub(super) fn first_sequence_of(turn: i64) -> i64 {
     turn << PLACE_BITS
 }
 
+/// Operations from different sources never share a parcel.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
     Push,
+    /// Pushed too, but a cancel may have to spare them.
+    Move,
     Consolidation,
+}
+
+/// What to do with an aggregate that the children have already.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unchanged {
+    Skip,
+    Resend,
 }
 
 pub(super) struct Dispatch<'a> {
@@ -45,7 +55,9 @@ pub(super) struct Dispatch<'a> {
     places_taken: i64,
     /// The nth operation on a reference goes in the nth wave of parcels.
     waves: HashMap<u64, u32>,
+    /// By wave, child and source.
     parcels: BTreeMap<(u32, ChildId, Source), Vec<Entry>>,
+    /// The lines that consolidation has made, which become a block of their own.
     results: Vec<u8>,
     result_lines: usize,
     /// Unchanged aggregates, by the parcel that already has them.
@@ -59,7 +71,6 @@ impl<'a> Dispatch<'a> {
     pub fn begin(change: &'a Change<'a>, plan: &'a Plan, jobs: &'a [JobNumber]) -> Result<Self> {
         change.run("UPDATE hub SET turn = turn + 1", [])?;
         let turn = change.value("SELECT turn FROM hub", [])?.unwrap_or(0);
-        let (waves, parcels, results, result_lines, on_their_way) = Default::default();
         let any_failure =
             "SELECT 1 FROM rejects WHERE child IS NULL AND NOT is_superseded AND is_result";
         let any_aggregate_has_failed = plan.rules.is_some() && change.finds(any_failure, [])?;
@@ -70,11 +81,11 @@ impl<'a> Dispatch<'a> {
             placer: Placer::new(change, plan)?,
             turn,
             places_taken: 0,
-            waves,
-            parcels,
-            results,
-            result_lines,
-            on_their_way,
+            waves: HashMap::default(),
+            parcels: BTreeMap::new(),
+            results: Vec::new(),
+            result_lines: 0,
+            on_their_way: BTreeMap::new(),
             any_aggregate_has_failed,
             aggregated: BTreeMap::new(),
         })
@@ -90,14 +101,14 @@ impl<'a> Dispatch<'a> {
         self.send(operation, &self.plan.routing.children, None, (Source::Push, line))
     }
 
-    /// Brings the children into line with an aggregate. One that they have is not sent again,
-    /// unless `resends`. If it cannot be built or routed, they keep what they have.
-    pub fn forward(&mut self, aggregate: &Aggregate<'_>, resends: bool) -> Result<()> {
+    /// Brings the children into line with an aggregate. If it cannot be built or routed, they keep
+    /// what they have.
+    pub fn forward(&mut self, aggregate: &Aggregate<'_>, unchanged: Unchanged) -> Result<()> {
         let Aggregate { reference, kind, result, deletion } = aggregate;
         let lines_before = self.result_lines;
         let outcome = match result {
             Ok(Some(line)) => {
-                self.send_if_changed(line, &self.plan.routing.named(&kind.forward), resends)?
+                self.send_if_changed(line, &self.plan.routing.named(&kind.forward), unchanged)?
             }
             Ok(None) => self.withdraw(reference, deletion).map(Ok)?,
             Err(why) => Err(why.clone()),
@@ -111,7 +122,8 @@ impl<'a> Dispatch<'a> {
             self.aggregated.entry(how).or_default().push(reference.clone());
         }
         if self.any_aggregate_has_failed {
-            let supersede = "UPDATE rejects SET is_superseded = 1 WHERE reference = ? AND child IS NULL AND NOT is_superseded AND is_result";
+            let supersede = "UPDATE rejects SET is_superseded = 1 WHERE reference = ?
+                             AND child IS NULL AND NOT is_superseded AND is_result";
             self.change.run(supersede, [reference])?;
         }
         outcome.or_else(|why| {
@@ -141,7 +153,7 @@ impl<'a> Dispatch<'a> {
         &mut self,
         line: &[u8],
         among: &[ChildId],
-        resends: bool,
+        unchanged: Unchanged,
     ) -> Result<Result<(), String>> {
         let operation = match Document::parse(line, &self.plan.reference_field) {
             Ok(document) => self.plan.routing.operation(&document),
@@ -152,20 +164,23 @@ impl<'a> Dispatch<'a> {
         let is_the_same = |held: &Placement| {
             held.digest == digest && self.plan.routing.keeps(&operation, among, &held.holders)
         };
-        let Some(held) = placements::find(self.change, &operation.reference)?
-            .filter(|held| !resends && is_the_same(held))
-        else {
-            return self.send_result(&operation, line, among, digest);
-        };
-        // If it is still on its way, it does the work of these jobs too.
-        let parcels = self.change.rows(
-            "SELECT id, child FROM parcels WHERE result_turn = ?",
-            [held.latest >> PLACE_BITS],
-        )?;
-        for parcel in parcels.into_iter().filter(|(_, child)| held.holders.contains(child)) {
-            self.on_their_way.entry(parcel).or_default().insert(hash(&operation.reference));
+        match placements::find(self.change, &operation.reference)? {
+            Some(held) if unchanged == Unchanged::Skip && is_the_same(&held) => {
+                self.wait_if_on_its_way(&operation.reference, &held).map(Ok)
+            }
+            _ => self.send_result(&operation, line, among, digest),
         }
-        Ok(Ok(()))
+    }
+
+    /// An aggregate that is still queued does the work of these jobs too.
+    fn wait_if_on_its_way(&mut self, reference: &str, held: &Placement) -> Result<()> {
+        let of_turn = "SELECT id, child FROM parcels WHERE result_turn = ?";
+        for (parcel, child) in self.change.rows(of_turn, [held.latest >> PLACE_BITS])? {
+            if held.holders.contains(&child) {
+                self.on_their_way.entry((parcel, child)).or_default().insert(hash(reference));
+            }
+        }
+        Ok(())
     }
 
     fn send_result(
@@ -190,59 +205,40 @@ impl<'a> Dispatch<'a> {
         (source, line): (Source, usize),
     ) -> Result<Result<(), String>> {
         let sequence = self.next_sequence();
-        Ok(self.placer.place(operation, among, sequence, digest)?.map(
-            |Placed { to, away_from, held_by }| {
-                let reference_hash = hash(&operation.reference);
-                let wave = self.waves.entry(reference_hash).or_default();
-                *wave += 1;
-                let entry = Entry {
-                    reference_hash,
-                    sequence,
-                    line: line as u32,
-                    action: operation.action,
-                    role: Role::Plain,
-                };
-                let withdrawal = Entry { action: Action::Delete, role: Role::Withdrawal, ..entry };
-                let role_at = |child| {
-                    if operation.action == Action::Add && !held_by.contains(&child) {
-                        Role::Newcomer
-                    } else {
-                        Role::Plain
-                    }
-                };
-                let entries =
-                    to.into_iter().map(|child| (child, Entry { role: role_at(child), ..entry }));
-                for (child, entry) in
-                    entries.chain(away_from.into_iter().map(|child| (child, withdrawal)))
-                {
-                    self.parcels.entry((*wave, child, source)).or_default().push(entry);
-                }
-            },
-        ))
+        let placed = match self.placer.place(operation, among, sequence, digest)? {
+            Ok(placed) => placed,
+            Err(why) => return Ok(Err(why)),
+        };
+        let reference_hash = hash(&operation.reference);
+        let wave = self.waves.entry(reference_hash).or_default();
+        *wave += 1;
+        let mut enter = |child, action, role: Role| {
+            let is_move = source == Source::Push && role.is_part_of_a_move();
+            let parcel = (*wave, child, if is_move { Source::Move } else { source });
+            let entry = Entry { reference_hash, sequence, line: line as u32, action, role };
+            self.parcels.entry(parcel).or_default().push(entry);
+        };
+        for &child in &placed.to {
+            enter(child, operation.action, role_at(child, operation.action, &placed));
+        }
+        for &child in &placed.away_from {
+            enter(child, Action::Delete, Role::Withdrawal);
+        }
+        Ok(Ok(()))
     }
 
     /// Queues the parcels. `pushed` is the block whose lines were routed, if any were.
     pub fn finish(self, pushed: Option<BlockId>) -> Result<()> {
         self.placer.finish()?;
         for (how, references) in self.aggregated {
-            trail::note(
-                self.change,
-                Kind::Aggregated,
-                self.jobs.last(),
-                how,
-                &Subject::Named(references),
-            )?;
+            let subject = Subject::Named(references);
+            trail::note(self.change, Kind::Aggregated, self.jobs.last(), how, &subject)?;
         }
         for ((parcel, child), only) in self.on_their_way {
-            let wait = |&job| {
-                Waiter { job, only: Some(only.clone()) }.wait_for(
-                    self.change,
-                    parcel,
-                    child,
-                    only.len(),
-                )
-            };
-            self.jobs.iter().try_for_each(wait)?;
+            for &job in self.jobs {
+                let waiter = Waiter { job, only: Some(only.clone()) };
+                waiter.wait_for(self.change, parcel, child, only.len())?;
+            }
         }
         let has_results = self.parcels.keys().any(|(.., source)| *source == Source::Consolidation);
         let results = has_results
@@ -250,7 +246,7 @@ impl<'a> Dispatch<'a> {
             .transpose()?;
         for ((_, child, source), entries) in self.parcels {
             let parcel = match source {
-                Source::Push => Parcel::new(child, pushed, entries),
+                Source::Push | Source::Move => Parcel::new(child, pushed, entries),
                 Source::Consolidation => {
                     Parcel { result_turn: Some(self.turn), ..Parcel::new(child, results, entries) }
                 }
@@ -259,5 +255,15 @@ impl<'a> Dispatch<'a> {
             parcel.queue(self.change, self.jobs, documents)?;
         }
         Ok(())
+    }
+}
+
+fn role_at(child: ChildId, action: Action, placed: &Placed) -> Role {
+    if action != Action::Add || placed.held_by.contains(&child) {
+        Role::Plain
+    } else if placed.held_by.iter().any(|holder| placed.away_from.contains(holder)) {
+        Role::Mover
+    } else {
+        Role::Newcomer
     }
 }
