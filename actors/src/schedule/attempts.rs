@@ -1,15 +1,16 @@
 //! An attempt starts and ends: the bookkeeping, and who is told.
 
+use std::mem;
 use std::time::Duration;
 
-use super::chunk::{Chunk, ChunkKey};
-use super::evidence::Evidence;
+use super::chunk::{Chunk, ChunkKey, Phase};
 use super::timings::Load;
 use super::tuner::Sample;
 use super::{AttemptId, Moment, Order, Schedule, silence};
 use crate::event::Event;
 use crate::{Departure, Failure, FailureKind, Records, Reply, Request, ServerNumber};
 
+/// With fewer slots than this in all, the pool's own thread is not what limits it.
 const SLOTS_TO_FILL_A_POOL: usize = 64;
 
 #[derive(Debug)]
@@ -32,7 +33,9 @@ pub(super) struct Attempt {
     pub sent_at: Moment,
     pub timeout: Duration,
     pub is_overdue: bool,
+    /// Nothing else may be sent to its server while its answer is wanted.
     pub is_exclusive: bool,
+    /// Whether a failure would count as [evidence](super::evidence) against its record.
     pub was_vouched_for: bool,
     tuner_epoch: u64,
 }
@@ -40,29 +43,10 @@ pub(super) struct Attempt {
 impl Schedule {
     pub(super) fn send_chunk(&mut self, key: ChunkKey, server: ServerNumber) {
         let Some(mut chunk) = self.chunks.remove(&key) else { return };
-        let cause = match &chunk.resend_cause {
-            Some((failed_on, failure)) => {
-                Some(format!("after server {failed_on} failed: {failure}"))
-            }
-            None if !chunk.live.is_empty() => Some("as a copy of an overdue chunk".into()),
-            None => (chunk.has_left || chunk.is_fragment)
-                .then(|| "in the search for what made its chunk fail".into()),
-        };
-        let departure = Departure { first: key.first, records: chunk.records.len(), server, cause };
-        self.report(Event::ChunkSent { lane: key.lane, departure });
-        chunk.has_left = true;
-        if let Some((failed_on, failure)) = chunk.resend_cause.take() {
-            let chunk = chunk.label();
-            self.report(Event::ChunkResent { chunk, server: failed_on, failure, next: server });
-        }
-        let last = key.first + chunk.records.len() as u64;
-        let mut name = format!("{}-{}-{last}", self.lanes.name(key.lane), key.first + 1);
-        if chunk.evidence.as_ref().is_some_and(Evidence::is_being_confirmed) {
-            // A server that remembers its answer to a key would repeat one failure for ever.
-            name += &format!("-again-{}", self.latest_attempt.0);
-        }
+        let phase = mem::replace(&mut chunk.phase, Phase::InFlight);
+        self.report_departure(&chunk, phase, server);
         let request = Request {
-            key: name,
+            key: self.request_key(&chunk),
             records: chunk.records.clone(),
             tag: self.lanes.tag(key.lane),
             is_control: false,
@@ -81,6 +65,28 @@ impl Schedule {
         chunk.next_server = self.servers.after(server);
         self.chunks.insert(key, chunk);
         self.launch(attempt, request);
+    }
+
+    fn report_departure(&mut self, chunk: &Chunk, phase: Phase, server: ServerNumber) {
+        let ChunkKey { lane, first } = chunk.key;
+        let departure =
+            Departure { first, records: chunk.records.len(), server, cause: phase.cause() };
+        self.report(Event::ChunkSent { lane, departure });
+        if let Phase::FailingOver { from, failure } = phase {
+            let chunk = chunk.label();
+            self.report(Event::ChunkResent { chunk, server: from, failure, next: server });
+        }
+    }
+
+    fn request_key(&self, chunk: &Chunk) -> String {
+        let ChunkKey { lane, first } = chunk.key;
+        let last = first + chunk.records.len() as u64;
+        let mut key = format!("{}-{}-{last}", self.lanes.name(lane), first + 1);
+        if chunk.is_being_confirmed() {
+            // A server that remembers its answer to a key would repeat one failure for ever.
+            key += &format!("-again-{}", self.latest_attempt.0);
+        }
+        key
     }
 
     pub(super) fn send_control(&mut self, server: ServerNumber, records: Records) {
@@ -204,9 +210,8 @@ impl Schedule {
                 self.control_succeeded(&attempt.records);
             }
             Purpose::Overtaken => {
-                self.servers[attempt.server]
-                    .timings
-                    .record(attempt.load, self.now - attempt.sent_at);
+                let took = self.now - attempt.sent_at;
+                self.servers[attempt.server].timings.record(attempt.load, took);
             }
         }
     }

@@ -8,7 +8,7 @@ const MOST_PATIENCE: u32 = 256;
 pub(super) struct Cap {
     limit: usize,
     /// The limit has been doubled, and nothing in the new upper half has succeeded yet.
-    probing: bool,
+    is_probing: bool,
     /// Successes between probes. Each failed probe doubles it.
     patience: u32,
     successes: u32,
@@ -16,7 +16,7 @@ pub(super) struct Cap {
 
 impl Cap {
     pub fn unlimited() -> Self {
-        Self { limit: usize::MAX, probing: false, patience: LEAST_PATIENCE, successes: 0 }
+        Self { limit: usize::MAX, is_probing: false, patience: LEAST_PATIENCE, successes: 0 }
     }
 
     pub fn limit(&self) -> usize {
@@ -25,7 +25,8 @@ impl Cap {
 
     /// Whether `amount` is more than the server is known to take.
     pub fn is_probe(&self, amount: usize) -> bool {
-        amount > if self.probing { self.limit / 2 } else { self.limit }
+        let proven = if self.is_probing { self.limit / 2 } else { self.limit };
+        amount > proven
     }
 
     /// Returns whether this is news, and not a failed probe or a limit already known.
@@ -34,11 +35,13 @@ impl Cap {
         if to >= self.limit {
             return false;
         }
-        let is_news = !self.probing;
-        if self.probing {
+        let is_news = !self.is_probing;
+        if self.is_probing {
             self.patience = (self.patience * 2).min(MOST_PATIENCE);
         }
-        (self.limit, self.probing, self.successes) = (to, false, 0);
+        self.limit = to;
+        self.is_probing = false;
+        self.successes = 0;
         is_news
     }
 
@@ -47,11 +50,12 @@ impl Cap {
             return;
         }
         self.successes += 1;
-        if self.probing {
+        if self.is_probing {
             self.patience = LEAST_PATIENCE;
         }
-        if self.probing || self.successes >= self.patience {
-            (self.limit, self.probing) = (self.limit.saturating_mul(2), true);
+        if self.is_probing || self.successes >= self.patience {
+            self.limit = self.limit.saturating_mul(2);
+            self.is_probing = true;
         }
     }
 }

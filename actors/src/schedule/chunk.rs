@@ -30,9 +30,37 @@ pub(super) struct Whole {
     pub other_half: Option<ChunkKey>,
 }
 
+/// Where a chunk stands, and so what its next attempt would be for.
+#[derive(Debug)]
+pub(super) enum Phase {
+    /// It has just been cut.
+    New,
+    /// A server has it, so another attempt is a copy.
+    InFlight,
+    /// It waits to be sent again, because of this failure.
+    FailingOver { from: ServerNumber, failure: Failure },
+    /// It waits to be tried as a piece of a failed chunk, or to confirm a record's failure.
+    Searching,
+}
+
+impl Phase {
+    /// Why a chunk that is sent in this phase goes again, in words for its lane's observer.
+    pub fn cause(&self) -> Option<String> {
+        match self {
+            Self::New => None,
+            Self::InFlight => Some("as a copy of an overdue chunk".into()),
+            Self::FailingOver { from, failure } => {
+                Some(format!("after server {from} failed: {failure}"))
+            }
+            Self::Searching => Some("in the search for what made its chunk fail".into()),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Chunk {
     pub key: ChunkKey,
+    pub phase: Phase,
     pub number: u64,
     pub records: Records,
     /// Memory set aside for its reply.
@@ -42,22 +70,23 @@ pub(super) struct Chunk {
     pub whole: Option<Whole>,
     /// Its attempts in flight, oldest first: none, one, or one and a copy.
     pub live: Vec<AttemptId>,
-    pub has_left: bool,
+    /// Copies sent since it last waited.
     pub copies: u32,
     pub last_sent_at: Moment,
     /// The first server to consider for its next attempt.
     pub next_server: ServerNumber,
     /// Until then it waits for that server, rather than skip it.
     pub insists_until: Moment,
+    /// The end of its backoff.
     pub not_before: Moment,
-    /// The failure that its next attempt answers.
-    pub resend_cause: Option<(ServerNumber, Failure)>,
     pub setbacks: Vec<Setback>,
+    /// A round ends, and it backs off, when it has failed as often as there are working servers.
     pub failures_this_round: usize,
     pub rounds: u32,
     pub deadlines_missed: u32,
     /// It comes from a chunk that missed every deadline, so one more miss is enough to halve it.
     pub may_hang: bool,
+    /// Times that a server with no other chunk called it busy.
     pub idle_refusals: u32,
     /// It may be what kills servers, so no other chunk shares one with it.
     pub runs_alone: bool,
@@ -69,19 +98,18 @@ impl Chunk {
     pub fn new(key: ChunkKey, number: u64, records: Records, server: ServerNumber) -> Self {
         Self {
             key,
+            phase: Phase::New,
             number,
             records,
             reserved_bytes: 0,
             is_fragment: false,
             whole: None,
             live: Vec::new(),
-            has_left: false,
             copies: 0,
             last_sent_at: Moment::ZERO,
             next_server: server,
             insists_until: Moment::ZERO,
             not_before: Moment::ZERO,
-            resend_cause: None,
             setbacks: Vec::new(),
             failures_this_round: 0,
             rounds: 0,
@@ -102,19 +130,20 @@ impl Chunk {
         }
     }
 
-    pub fn setbacks_of(&self, kind: FailureKind) -> impl Iterator<Item = &Setback> {
-        self.setbacks.iter().filter(move |setback| setback.kind == kind)
+    pub fn is_being_confirmed(&self) -> bool {
+        self.evidence.as_ref().is_some_and(Evidence::is_being_confirmed)
     }
 
-    /// Two chunks with a clean record, the first of `count` records. Both go where this one would.
+    /// Two chunks with no history, the first of `count` records. Both go where this one would.
+    /// Only the first keeps the phase, so that a failover is reported once.
     pub fn split(mut self, count: usize) -> [Self; 2] {
         let bytes = self.records.byte_len();
         let front = self.records.take_front(count);
         let share = front.byte_len() as f64 / bytes as f64;
         let front_reserve = (self.reserved_bytes as f64 * share) as usize;
-        let piece = |first, records, reserved_bytes, resend_cause| Self {
+        let piece = |first, records, reserved_bytes, phase| Self {
+            phase,
             reserved_bytes,
-            resend_cause,
             is_fragment: true,
             may_hang: self.may_hang,
             runs_alone: self.runs_alone,
@@ -122,8 +151,8 @@ impl Chunk {
         };
         let back_first = self.key.first + count as u64;
         [
-            piece(self.key.first, front, front_reserve, self.resend_cause),
-            piece(back_first, self.records, self.reserved_bytes - front_reserve, None),
+            piece(self.key.first, front, front_reserve, self.phase),
+            piece(back_first, self.records, self.reserved_bytes - front_reserve, Phase::Searching),
         ]
     }
 }

@@ -3,6 +3,7 @@
 //! window. Controls go only to a server that keeps failing, or that must be vouched for and has no
 //! other work to show.
 
+use std::mem;
 use std::time::Duration;
 
 use super::attempts::Purpose;
@@ -24,7 +25,9 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(30);
 /// A few records in an input that is still open may all be bad, with sound ones to come.
 const FEW_RECORDS: usize = 8;
 const SAMPLING_A_FEW: Duration = Duration::from_secs(30);
+/// A pool that never stops gives in to refusals of at most this many records, after that long.
 const SMALL_BACKLOG: usize = 1000;
+/// The pace of a pool that goes on sampling after enough have failed.
 const IDLE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// When this many new records in a row fault while the known-good one passes, and that many have
 /// yet to be tried alone, it may be passing from a cache.
@@ -60,6 +63,16 @@ impl Controls {
     pub fn has_known_good(&self) -> bool {
         self.known_good.is_some()
     }
+
+    /// Keeps only a good record, since what was found out about others says nothing of the next.
+    fn start_afresh(&mut self) {
+        let known_good = self.distrusted.take().or(self.known_good.take());
+        *self = Self { known_good, was_outdated: self.was_outdated, ..Self::default() };
+    }
+
+    fn sampled_for(&self, now: Moment) -> Duration {
+        now - self.sampling_since.unwrap_or(now)
+    }
 }
 
 impl Schedule {
@@ -92,11 +105,7 @@ impl Schedule {
     pub(super) fn send_controls(&mut self, claims: &Claims) {
         if self.lanes.records_unsettled == 0 {
             if self.config.never_stops {
-                // What was found out about those records says nothing of the next.
-                let known_good =
-                    self.controls.distrusted.take().or(self.controls.known_good.take());
-                let was_outdated = self.controls.was_outdated;
-                self.controls = Controls { known_good, was_outdated, ..Controls::default() };
+                self.controls.start_afresh();
             }
             return;
         }
@@ -127,7 +136,8 @@ impl Schedule {
         let benchings = self.servers[server].benchings;
         let wants_another =
             !self.controls.has_known_good() || (benchings > 1 && benchings.is_multiple_of(2));
-        wants_another.then(|| self.sample()).flatten().or_else(|| self.controls.known_good.clone())
+        let sample = if wants_another { self.sample() } else { None };
+        sample.or_else(|| self.controls.known_good.clone())
     }
 
     pub(super) fn control_succeeded(&mut self, record: &Records) {
@@ -136,7 +146,7 @@ impl Schedule {
         let untried = self.lanes.records_unsettled - self.chunks.len();
         if is_news {
             self.controls.learn(record);
-        } else if std::mem::take(&mut self.controls.awaits_last_check) {
+        } else if mem::take(&mut self.controls.awaits_last_check) {
             self.give_up(&PoolError::NothingSucceeds { servers: self.servers.last_words() });
         } else if self.config.guard_setup
             && self.controls.new_faulting_records >= FAULTS_TO_DISTRUST
@@ -157,7 +167,7 @@ impl Schedule {
         }
         // Reversing the bits of a counter visits 0, 1/2, 1/4, 3/4, 1/8 and so on.
         let place = f64::from(self.controls.samples_sent.reverse_bits()) / 2f64.powi(32);
-        let mut index = (place * self.lanes.records_unsettled as f64) as usize;
+        let index = (place * self.lanes.records_unsettled as f64) as usize;
         self.controls.samples_sent += 1;
         self.controls.sampling_since.get_or_insert(self.now);
         let pause = if self.controls.samples_failed < SAMPLES {
@@ -166,6 +176,10 @@ impl Schedule {
             IDLE_SAMPLE_INTERVAL
         };
         self.controls.next_sample_at = self.after(pause);
+        self.unsettled_record(index)
+    }
+
+    fn unsettled_record(&self, mut index: usize) -> Option<Records> {
         for records in self.chunks.values().map(|chunk| &chunk.records).chain(self.lanes.uncut()) {
             match index.checked_sub(records.len()) {
                 Some(further) => index = further,
@@ -185,33 +199,45 @@ impl Schedule {
             self.fault_rate.excuse(usize::from(self.servers[server].benchings <= 1));
             return self.bench(server, &format!("it fails a record that worked before: {failure}"));
         }
-        let are_few = self.lanes.records_unsettled < FEW_RECORDS;
-        let may_get_more = are_few && self.lanes.any_is_open();
-        let controls = &mut self.controls;
-        controls.samples_failed += 1;
-        let lasted = self.now - controls.sampling_since.unwrap_or(self.now);
-        let enough = if lasted >= SLOW_SAMPLING { SLOW_SAMPLES } else { SAMPLES };
-        if controls.samples_failed < enough || (may_get_more && lasted < SAMPLING_A_FEW) {
-            return;
+        self.controls.samples_failed += 1;
+        if self.has_sampled_enough() {
+            self.conclude_sampling(failure);
         }
-        // With no end to stop at, records that are plainly refused would wait for ever. So would those
-        // behind them. Only a large backlog, of which nothing has ever worked, is left to.
-        let has_waited = lasted >= SAMPLING_A_FEW && self.lanes.records_unsettled <= SMALL_BACKLOG;
-        let takes_their_word = self.config.never_stops
-            && failure.kind.is_a_refusal()
-            && (are_few || controls.was_outdated || has_waited);
-        let are_waived = !self.config.guard_setup || takes_their_word;
-        if self.config.never_stops && !are_waived {
-            if !std::mem::replace(&mut controls.have_all_failed, true) {
+    }
+
+    fn has_sampled_enough(&self) -> bool {
+        let lasted = self.controls.sampled_for(self.now);
+        let enough = if lasted >= SLOW_SAMPLING { SLOW_SAMPLES } else { SAMPLES };
+        let may_get_more = self.lanes.records_unsettled < FEW_RECORDS && self.lanes.any_is_open();
+        self.controls.samples_failed >= enough && (!may_get_more || lasted >= SAMPLING_A_FEW)
+    }
+
+    /// No sample has succeeded, and the last one met with `failure`.
+    fn conclude_sampling(&mut self, failure: &Failure) {
+        let never_stops = self.config.never_stops;
+        let are_waived = !self.config.guard_setup || (never_stops && self.gives_in_to(failure));
+        if never_stops && !are_waived {
+            if !mem::replace(&mut self.controls.have_all_failed, true) {
                 self.report(Event::NothingSucceeded { servers: self.servers.last_words() });
             }
             return;
         }
-        let known_good = controls.distrusted.take();
-        let awaits_last_check = known_good.is_some() && !self.config.never_stops;
-        *controls = Controls { known_good, awaits_last_check, are_waived, ..Controls::default() };
+        let known_good = self.controls.distrusted.take();
+        let awaits_last_check = known_good.is_some() && !never_stops;
+        self.controls =
+            Controls { known_good, awaits_last_check, are_waived, ..Controls::default() };
         if !awaits_last_check && !are_waived {
             self.give_up(&PoolError::NothingSucceeds { servers: self.servers.last_words() });
         }
+    }
+
+    /// In a pool that never stops, records that are plainly refused would wait for ever, and hold up
+    /// those behind them. So they are rejected, unless they are many and nothing has ever worked.
+    fn gives_in_to(&self, failure: &Failure) -> bool {
+        let backlog = self.lanes.records_unsettled;
+        let has_waited =
+            backlog <= SMALL_BACKLOG && self.controls.sampled_for(self.now) >= SAMPLING_A_FEW;
+        failure.kind.is_a_refusal()
+            && (backlog < FEW_RECORDS || self.controls.was_outdated || has_waited)
     }
 }

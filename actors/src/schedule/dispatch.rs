@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::chunk::ChunkKey;
+use super::chunk::{Chunk, ChunkKey};
 use super::lanes::{Supply, Wanted};
 use super::server::Server;
 use super::servers::Group;
@@ -15,8 +15,9 @@ use crate::event::Event;
 const NEGLIGIBLE_DELAY: Duration = Duration::from_millis(50);
 /// Predictions are rough, so another server must be this much sooner to be waited for.
 const CLEARLY_SOONER: f64 = 1.25;
-/// A server that is passed over for being slow gets another chance within these times.
-const FORGET_SLOWNESS_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+/// A server that is passed over for being slow gets another chance between these times.
+const SOONEST_CHANCE: Duration = Duration::from_secs(1);
+const LATEST_CHANCE: Duration = Duration::from_secs(30);
 /// When there is nothing to cut for this many servers, there is taken to be nothing for the rest.
 const MOST_SHORTAGES: usize = 8;
 
@@ -83,9 +84,8 @@ impl Schedule {
 
     fn resend(&mut self, key: ChunkKey, claims: &mut Claims) {
         let Some(chunk) = self.chunks.get(&key) else { return };
-        let (from, not_before, alone) = (chunk.next_server, chunk.not_before, chunk.runs_alone);
+        let Chunk { next_server: from, not_before, insists_until, runs_alone, .. } = *chunk;
         let Some(server) = self.first_to_take_work(from, chunk.evidence.is_some()) else { return };
-        let insists_until = chunk.insists_until;
         let awaits_proof = chunk.evidence.as_ref().is_some_and(|evidence| {
             // Proof takes a control, which a pool that sends no copies is slow to send too.
             let is_spared = !self.config.hedge && evidence.is_slight();
@@ -96,7 +96,7 @@ impl Schedule {
         }
         if awaits_proof {
             claims.proof.insert(server);
-        } else if self.admits(server, alone, claims) {
+        } else if self.admits(server, runs_alone, claims) {
             self.cut_to_fit(key, server);
             self.waiting.remove(&key);
             self.send_chunk(key, server);
@@ -112,9 +112,13 @@ impl Schedule {
         });
         let first = takers.next()?;
         // Nor is one that refuses everything likely to finish the work that would vouch for it.
-        let better = (needs_proof && first.idle_refusals > 0)
-            .then(|| takers.find(|server| server.idle_refusals == 0));
-        Some(better.flatten().unwrap_or(first).number)
+        if needs_proof
+            && first.idle_refusals > 0
+            && let Some(better) = takers.find(|server| server.idle_refusals == 0)
+        {
+            return Some(better.number);
+        }
+        Some(first.number)
     }
 
     fn cut_to_fit(&mut self, key: ChunkKey, server: ServerNumber) {
@@ -122,7 +126,9 @@ impl Schedule {
         if self.chunks.get(&key).is_some_and(|chunk| chunk.records.len() > fits)
             && let Some(chunk) = self.chunks.remove(&key)
         {
-            chunk.split(fits).into_iter().for_each(|piece| self.enqueue(piece));
+            for piece in chunk.split(fits) {
+                self.enqueue(piece);
+            }
         }
     }
 
@@ -136,20 +142,25 @@ impl Schedule {
 
     /// Gives at most one new chunk to each server with room. Returns whether any was sent.
     fn send_a_round_of_new_chunks(&mut self, claims: &Claims) -> bool {
-        let (first, mut last) = (self.servers.next_in_turn, None);
-        let (mut sent, mut shortages) = (false, 0);
+        let first = self.servers.next_in_turn;
+        let mut last = None;
+        let mut sent = false;
+        let mut shortages = 0;
         while shortages < MOST_SHORTAGES
             && self.lanes.has_uncut()
             && let Some(number) = self.servers.next_in(Group::WithRoom, first, last)
         {
             last = Some(number);
-            match self.is_free(number, claims).then(|| self.send_new_chunk(number)) {
-                Some(Ok(())) => {
+            if !self.is_free(number, claims) {
+                continue;
+            }
+            match self.send_new_chunk(number) {
+                Ok(()) => {
                     self.servers.next_in_turn = self.servers.after(number);
                     sent = true;
                 }
-                Some(Err(Withheld::Shortage)) => shortages += 1,
-                Some(Err(Withheld::TooSlow)) | None => {}
+                Err(Withheld::Shortage) => shortages += 1,
+                Err(Withheld::TooSlow) => {}
             }
         }
         sent
@@ -168,8 +179,10 @@ impl Schedule {
         if self.would_finish_late(&self.servers[server], records) {
             return Err(Withheld::TooSlow);
         }
-        let chunk = self.may_send().then(|| self.lanes.cut(lane, records, server, self.now));
-        let chunk = chunk.flatten().ok_or(Withheld::Shortage)?;
+        if !self.may_send() {
+            return Err(Withheld::Shortage);
+        }
+        let chunk = self.lanes.cut(lane, records, server, self.now).ok_or(Withheld::Shortage)?;
         let key = chunk.key;
         self.chunks.insert(key, chunk);
         self.report(Event::ChunkCut);
@@ -182,13 +195,13 @@ impl Schedule {
         let room = self.lanes.input_for(window_bytes);
         let records = server.tuner.records().min(server.size_cap.limit());
         let wanted = if self.config.chunk_records.is_some() {
-            Wanted { records, bytes: room / 2, full: true }
+            Wanted { records, bytes: room / 2, waits_to_fill: true }
         } else {
             // A tuned chunk leaves enough records and memory for every other slot to have one too.
             let slots = self.servers.totals.slots.max(1);
             let share = if self.config.request_interval.is_zero() { slots } else { 1 };
             let records = records.min(self.lanes.records_unsettled.div_ceil(share)).max(1);
-            Wanted { records, bytes: room / slots.saturating_add(1), full: false }
+            Wanted { records, bytes: room / slots.saturating_add(1), waits_to_fill: false }
         };
         self.lanes.supply(wanted, window_bytes, self.now)
     }
@@ -216,10 +229,9 @@ impl Schedule {
 
     fn forget_old_slowness(&mut self, number: ServerNumber) {
         let server = &self.servers[number];
-        let [soonest, latest] = FORGET_SLOWNESS_AFTER;
         if server.in_flight == 0
             && let Some(took) = server.timings.latest()
-            && self.now - server.idle_since >= (took * 4).clamp(soonest, latest)
+            && self.now - server.idle_since >= (took * 4).clamp(SOONEST_CHANCE, LATEST_CHANCE)
         {
             self.servers[number].timings.forget();
         }

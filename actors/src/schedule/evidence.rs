@@ -50,11 +50,13 @@ pub(super) struct Evidence {
     failed_as_of: AttemptId,
     kinds_seen: Vec<FailureKind>,
     failures: u32,
+    /// Those of the failures that count against it.
     counts: u32,
     /// Those of the counts that chance cannot explain.
     firm_counts: u32,
     first_witness: Option<ServerNumber>,
     has_second_witness: bool,
+    /// The last verdict was [`Verdict::RepeatHere`].
     repeats_at_once: bool,
 }
 
@@ -102,14 +104,16 @@ impl Evidence {
         self.failed_as_of = testimony.latest_attempt;
         let was_a_repeat = std::mem::take(&mut self.repeats_at_once);
         let is_the_same_again = self.kinds_seen.contains(&testimony.kind);
-        self.kinds_seen.extend((!is_the_same_again).then_some(testimony.kind));
+        if !is_the_same_again {
+            self.kinds_seen.push(testimony.kind);
+        }
         if !(testimony.was_vouched_for && is_the_same_again) {
             return Verdict::TryNextServer;
         }
         self.counts += 1;
         self.firm_counts += u32::from(!testimony.kind.may_be_chance());
-        self.has_second_witness |=
-            *self.first_witness.get_or_insert(testimony.server) != testimony.server;
+        let first_witness = *self.first_witness.get_or_insert(testimony.server);
+        self.has_second_witness |= testimony.server != first_witness;
         let least =
             if self.has_second_witness { COUNTS_ON_TWO_SERVERS } else { COUNTS_ON_THE_ONLY_SERVER };
         if self.firm_counts < least && self.counts < least.max(rate.repeats_beyond_chance()) {

@@ -4,13 +4,14 @@
 use std::time::Duration;
 
 use super::attempts::Attempt;
-use super::chunk::{Chunk, ChunkKey, Setback, Whole};
-use super::evidence::{Evidence, Testimony, Verdict};
+use super::chunk::{Chunk, ChunkKey, Phase, Setback, Whole};
+use super::evidence::{Testimony, Verdict};
 use super::{Schedule, delay};
 use crate::event::Event;
 use crate::{Failure, FailureKind, Rejection, ServerNumber, ServerState};
 
 const MOST_DEADLINE_DOUBLINGS: u32 = 2;
+const FAULTS_TO_HALVE: usize = 2;
 const DEATHS_TO_RUN_ALONE: usize = 2;
 const IDLE_REFUSALS_TO_HALVE: u32 = 3;
 /// How long a record waits to be tried again on the server that it may have killed.
@@ -31,7 +32,8 @@ impl Schedule {
         was_probe: bool,
     ) {
         let Some(mut chunk) = self.chunks.remove(&key) else { return };
-        let (server, kind) = (attempt.server, failure.kind);
+        let server = attempt.server;
+        let kind = failure.kind;
         let is_telling =
             kind.implicates_records() && !self.had_an_old_deadline(&chunk, attempt, kind);
         let mut calls_for_halving = self.note_failure(&mut chunk, attempt, kind, was_probe);
@@ -47,6 +49,7 @@ impl Schedule {
             chunk.live.clear();
             self.cancel(other);
         }
+        chunk.phase = Phase::Searching;
         chunk.copies = 0;
         chunk.insists_until = self.now;
         chunk.next_server = self.servers.after(server);
@@ -55,7 +58,7 @@ impl Schedule {
         } else if chunk.records.len() > 1 && calls_for_halving {
             self.halve(chunk, server, failure);
         } else {
-            chunk.resend_cause = Some((server, failure));
+            chunk.phase = Phase::FailingOver { from: server, failure };
             self.back_off_after_a_round(&mut chunk, kind);
             self.enqueue(chunk);
         }
@@ -76,10 +79,10 @@ impl Schedule {
                 chunk.setbacks.push(Setback { server, attempt: attempt.id, kind });
             }
         }
-        let repeats = chunk.setbacks_of(kind).count();
+        let repeats = chunk.setbacks.iter().filter(|setback| setback.kind == kind).count();
         match kind {
             FailureKind::BadData => true,
-            FailureKind::Fault | FailureKind::Memory => repeats >= 2,
+            FailureKind::Fault | FailureKind::Memory => repeats >= FAULTS_TO_HALVE,
             FailureKind::Broken => {
                 chunk.runs_alone |= repeats >= DEATHS_TO_RUN_ALONE;
                 chunk.runs_alone
@@ -87,9 +90,11 @@ impl Schedule {
             // A chunk and its copy miss the same deadline, which counts once.
             FailureKind::TimedOut if self.had_an_old_deadline(chunk, attempt, kind) => false,
             FailureKind::TimedOut => {
-                let is_last = chunk.deadlines_missed == MOST_DEADLINE_DOUBLINGS;
-                chunk.deadlines_missed += u32::from(!is_last);
-                chunk.may_hang |= is_last;
+                if chunk.deadlines_missed < MOST_DEADLINE_DOUBLINGS {
+                    chunk.deadlines_missed += 1;
+                } else {
+                    chunk.may_hang = true;
+                }
                 chunk.may_hang
             }
             FailureKind::Busy { retry_after: None } if attempt.load.chunks_in_flight == 1 => {
@@ -123,12 +128,13 @@ impl Schedule {
     fn halve(&mut self, mut chunk: Chunk, server: ServerNumber, failure: Failure) {
         self.report(Event::ChunkHalved { chunk: chunk.label(), server, failure: failure.clone() });
         if matches!(failure.kind, FailureKind::Broken | FailureKind::TimedOut) {
-            chunk.resend_cause = Some((server, failure));
+            chunk.phase = Phase::FailingOver { from: server, failure };
         } else {
             // If both halves pass where the whole failed, it was only too large.
             chunk.next_server = server;
         }
-        let (records, setbacks) = (chunk.records.len(), chunk.setbacks.len());
+        let records = chunk.records.len();
+        let setbacks = chunk.setbacks.len();
         let halves = chunk.split(records.div_ceil(2));
         let others = [halves[1].key, halves[0].key];
         for (mut half, other) in halves.into_iter().zip(others) {
@@ -141,7 +147,7 @@ impl Schedule {
     /// Weighs one more failure of a single record.
     fn judge(&mut self, mut chunk: Chunk, attempt: &Attempt, failure: Failure) {
         let server = attempt.server;
-        let company = self.servers.round_from(chunk.next_server).find(|&other| {
+        let second_witness = self.servers.round_from(chunk.next_server).find(|&other| {
             let other = &self.servers[other];
             other.number != server && other.is_in_service() && other.state != ServerState::Silent
         });
@@ -150,23 +156,14 @@ impl Schedule {
             kind: failure.kind,
             was_vouched_for: attempt.was_vouched_for
                 && self.had_a_fair_try(&chunk, attempt, failure.kind),
-            is_only_server: company.is_none(),
+            is_only_server: second_witness.is_none(),
             latest_attempt: self.latest_attempt,
         };
         if chunk.evidence.is_none() && failure.kind == FailureKind::Fault {
             self.controls.new_faulting_records += 1;
         }
         match chunk.evidence.get_or_insert_default().weigh(&testimony, &self.fault_rate) {
-            Verdict::Reject => {
-                self.end_outage();
-                let label = chunk.label();
-                self.report(Event::RecordRejected {
-                    chunk: label,
-                    server,
-                    failure: failure.clone(),
-                });
-                return self.settle(chunk, Err(Rejection { server, failure }));
-            }
+            Verdict::Reject => return self.reject(chunk, server, failure),
             Verdict::RepeatHere => {
                 chunk.next_server = server;
                 chunk.insists_until = self.after(RESTART_WAIT);
@@ -175,15 +172,22 @@ impl Schedule {
             Verdict::AwaitSecondWitness => {
                 self.back_off(&mut chunk);
                 // Another record may keep that server as long as this one kept this.
-                chunk.next_server = company.unwrap_or(chunk.next_server);
+                chunk.next_server = second_witness.unwrap_or(chunk.next_server);
                 chunk.insists_until = self.after(RESTART_WAIT + (self.now - attempt.sent_at));
             }
         }
         // Confirming a failure is no failover.
-        if !chunk.evidence.as_ref().is_some_and(Evidence::is_being_confirmed) {
-            chunk.resend_cause = Some((server, failure));
+        if !chunk.is_being_confirmed() {
+            chunk.phase = Phase::FailingOver { from: server, failure };
         }
         self.enqueue(chunk);
+    }
+
+    fn reject(&mut self, chunk: Chunk, server: ServerNumber, failure: Failure) {
+        self.end_outage();
+        let label = chunk.label();
+        self.report(Event::RecordRejected { chunk: label, server, failure: failure.clone() });
+        self.settle(chunk, Err(Rejection { server, failure }));
     }
 
     /// A death says nothing of a record that shared the server, nor a deadline that may yet grow.
@@ -205,15 +209,21 @@ impl Schedule {
                 self.strike(setback, chunk.records.len());
             }
         }
-        let Some(whole) = chunk.whole.filter(|whole| whole.failed_on == server) else { return };
+        if let Some(whole) = chunk.whole.filter(|whole| whole.failed_on == server) {
+            self.half_succeeded(chunk.key, whole);
+        }
+    }
+
+    /// Once both halves have passed on the server that failed the whole, that was only too large.
+    fn half_succeeded(&mut self, half: ChunkKey, whole: Whole) {
         match whole.other_half {
             None => {
                 self.fault_rate.excuse(whole.setbacks);
-                self.limit_size(server, whole.records.div_ceil(2));
+                self.limit_size(whole.failed_on, whole.records.div_ceil(2));
             }
             Some(key) => {
                 let other = self.chunks.get_mut(&key).and_then(|other| other.whole.as_mut());
-                if let Some(other) = other.filter(|other| other.other_half == Some(chunk.key)) {
+                if let Some(other) = other.filter(|other| other.other_half == Some(half)) {
                     other.other_half = None;
                 }
             }

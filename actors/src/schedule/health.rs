@@ -12,6 +12,7 @@ use crate::{Failure, FailureKind, ServerNumber, ServerState};
 const STRIKES_TO_BENCH: u32 = 3;
 
 impl Schedule {
+    /// `reason` is empty unless it is a failure. A server that has left changes only by joining.
     pub(super) fn set_state(&mut self, number: ServerNumber, to: ServerState, reason: &str) {
         let from = self.servers[number].state;
         if from != to && from != ServerState::Left {
@@ -109,9 +110,12 @@ impl Schedule {
     fn rest(&mut self, attempt: &Attempt, retry_after: Option<Duration>) {
         let server = &mut self.servers[attempt.server];
         server.load_cap.lower(server.in_flight);
+        let mut own_pause = None;
         // One that is working on other chunks has room again as soon as it finishes one.
-        let own_pause = (server.in_flight == 0).then(|| delay::after(server.idle_refusals));
-        server.idle_refusals += u32::from(server.in_flight == 0);
+        if server.in_flight == 0 {
+            own_pause = Some(delay::after(server.idle_refusals));
+            server.idle_refusals += 1;
+        }
         if let Some(pause) = retry_after.filter(|pause| !pause.is_zero()).or(own_pause) {
             server.rests_until = server.rests_until.max(self.now.saturating_add(pause));
             let rested = server.rests_until;
@@ -159,9 +163,13 @@ impl Schedule {
         }
     }
 
+    /// Sends the pings that are due, and asks to be woken for later ones and for the ends of rests.
     pub(super) fn send_due_pings(&mut self) {
         for number in self.servers.numbers() {
-            self.reached(self.servers[number].rests_until);
+            let rests_until = self.servers[number].rests_until;
+            if rests_until > self.now {
+                self.wake_at(rests_until);
+            }
             if let Ping::DueAt(due) = self.servers[number].ping
                 && self.servers[number].state != ServerState::Left
                 && self.reached(due)

@@ -48,7 +48,7 @@ pub(super) struct Wanted {
     pub records: usize,
     pub bytes: usize,
     /// Wait a little for that many records, rather than take what there is.
-    pub full: bool,
+    pub waits_to_fill: bool,
 }
 
 /// What could be cut now.
@@ -140,7 +140,7 @@ impl Lanes {
             // A lane that holds nothing may always proceed, or a large chunk would never leave.
             let has_room = self.reply_bytes + self.reserve_for(bytes) <= window_bytes
                 || (lane.reply_bytes == 0 && lane.next_to_cut == lane.next_to_deliver);
-            if wanted.full && is_short && lane.intake == Intake::Open && now < flush_at {
+            if wanted.waits_to_fill && is_short && lane.intake == Intake::Open && now < flush_at {
                 if matches!(supply, Supply::Nothing) {
                     supply = Supply::FillingUntil(flush_at);
                 }
@@ -275,8 +275,14 @@ impl Schedule {
             self.overdue.remove(&key);
             let Some(chunk) = self.chunks.remove(&key) else { continue };
             self.lanes.records_unsettled -= chunk.records.len();
-            let let_go = if lane.is_ordered { Self::stop_waiting_for } else { Self::cancel };
-            chunk.live.into_iter().for_each(|attempt| let_go(self, attempt));
+            for attempt in chunk.live {
+                if lane.is_ordered {
+                    // It may still land, so a later lane must be able to wait for it.
+                    self.stop_waiting_for(attempt);
+                } else {
+                    self.cancel(attempt);
+                }
+            }
         }
         self.commands.push(Command::EndLane { lane: id, result });
     }

@@ -13,12 +13,17 @@ impl Schedule {
         if number.index() == self.servers.len() {
             self.servers.add(&self.config);
         }
-        let (from, to) = (ServerState::Left, ServerState::Starting);
         let server = &mut self.servers[number];
-        server.state = to;
+        server.state = ServerState::Starting;
         server.is_misconfigured = false;
-        (server.pings_failed, server.idle_refusals) = (0, 0);
-        self.report(Event::ServerChanged { server: number, from, to, reason: String::new() });
+        server.pings_failed = 0;
+        server.idle_refusals = 0;
+        self.report(Event::ServerChanged {
+            server: number,
+            from: ServerState::Left,
+            to: ServerState::Starting,
+            reason: String::new(),
+        });
         self.ping_after(number, Duration::ZERO);
     }
 }

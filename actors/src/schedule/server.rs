@@ -22,6 +22,7 @@ pub(super) struct Server {
     pub state: ServerState,
     pub ping: Ping,
     pub pings_failed: u32,
+    /// Sets the pause before its next trial. A finished chunk clears it, and a control takes one off.
     pub benchings: u32,
     pub rests_until: Moment,
     /// Times in a row that it was busy with nothing else of ours to do.
@@ -42,7 +43,9 @@ pub(super) struct Server {
     /// It is running a control, or a chunk that must run alone.
     pub is_exclusive: bool,
     pub idle_since: Moment,
+    /// On the records in a chunk.
     pub size_cap: Cap,
+    /// On the chunks in flight.
     pub load_cap: Cap,
     pub tuner: Tuner,
     pub timings: Timings,
@@ -81,6 +84,7 @@ impl Server {
         self.is_admitted() && self.rests_until <= now
     }
 
+    /// Whether its state allows it a chunk. A server on trial gets one at a time.
     pub fn is_admitted(&self) -> bool {
         match self.state {
             ServerState::Up => true,
@@ -104,12 +108,11 @@ impl Server {
 
     /// Whether it is working, as far as anyone knows.
     pub fn is_in_service(&self) -> bool {
+        use ServerState::{Benched, Checking, Down, Left, Silent, Starting, Trial, Up};
         let is_out = match self.state {
-            ServerState::Down | ServerState::Benched | ServerState::Trial | ServerState::Left => {
-                true
-            }
-            ServerState::Silent => self.is_doubted(),
-            ServerState::Starting | ServerState::Up | ServerState::Checking => false,
+            Down | Benched | Trial | Left => true,
+            Silent => self.is_doubted(),
+            Starting | Up | Checking => false,
         };
         !is_out && self.idle_refusals == 0
     }

@@ -16,7 +16,9 @@ const QUICKEST_KEPT: usize = 8;
 pub(super) struct Totals {
     pub slots: usize,
     pub records_per_second: f64,
+    /// The few with the most records a second, and that rate, in no order.
     pub quickest: Vec<(f64, ServerNumber)>,
+    /// They are added up again once there is a visit for every server.
     visits_saved: usize,
 }
 
@@ -32,16 +34,22 @@ pub(super) struct Servers {
     pub next_in_turn: ServerNumber,
     pub totals: Totals,
     /// The members of each [`Group`], as of the last [`Servers::regroup`].
-    groups: [BTreeSet<ServerNumber>; 2],
+    with_room: BTreeSet<ServerNumber>,
+    doubted_with_room: BTreeSet<ServerNumber>,
     /// Those that have been borrowed mutably since then.
     changed: Vec<ServerNumber>,
 }
 
 impl Servers {
     pub fn new(count: usize, config: &PoolConfig) -> Self {
-        let all = (0..count).map(|index| Server::new(ServerNumber::at(index), config)).collect();
-        let (totals, groups, changed) = Default::default();
-        Self { all, next_in_turn: ServerNumber::at(0), totals, groups, changed }
+        Self {
+            all: (0..count).map(|index| Server::new(ServerNumber::at(index), config)).collect(),
+            next_in_turn: ServerNumber::at(0),
+            totals: Totals::default(),
+            with_room: BTreeSet::new(),
+            doubted_with_room: BTreeSet::new(),
+            changed: Vec::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -75,15 +83,8 @@ impl Servers {
         for &number in &self.changed {
             let server = &self.all[number.index()];
             let has_room = server.is_admitted() && server.has_room(0);
-            for (group, is_member) in
-                self.groups.iter_mut().zip([has_room, has_room && server.is_doubted()])
-            {
-                if is_member {
-                    group.insert(number)
-                } else {
-                    group.remove(&number)
-                };
-            }
+            set_membership(&mut self.with_room, number, has_room);
+            set_membership(&mut self.doubted_with_room, number, has_room && server.is_doubted());
         }
         self.totals.visits_saved += VISITS_PER_INPUT;
         if self.totals.visits_saved >= self.all.len() || self.totals.slots == 0 {
@@ -117,13 +118,17 @@ impl Servers {
         first: ServerNumber,
         last: Option<ServerNumber>,
     ) -> Option<ServerNumber> {
-        let members = &self.groups[group as usize];
+        let members = match group {
+            Group::WithRoom => &self.with_room,
+            Group::DoubtedWithRoom => &self.doubted_with_room,
+        };
         let from = last.map_or(first, |last| ServerNumber::at(last.index() + 1));
-        match last {
-            Some(last) if last < first => members.range(from..first).next(),
-            _ => members.range(from..).next().or_else(|| members.range(..first).next()),
+        let has_wrapped = last.is_some_and(|last| last < first);
+        if has_wrapped {
+            members.range(from..first).next().copied()
+        } else {
+            members.range(from..).next().or_else(|| members.range(..first).next()).copied()
         }
-        .copied()
     }
 
     /// Tells a server's tuner that it had room and got no work. That changes no group.
@@ -147,6 +152,14 @@ impl Servers {
             format!("{noun} {}: {message}", numbers.join(", "))
         };
         quotes.iter().take(QUOTED).map(quote).collect::<Vec<_>>().join("; ")
+    }
+}
+
+fn set_membership(group: &mut BTreeSet<ServerNumber>, number: ServerNumber, is_member: bool) {
+    if is_member {
+        group.insert(number);
+    } else {
+        group.remove(&number);
     }
 }
 

@@ -4,16 +4,17 @@
 use std::time::Duration;
 
 use super::attempts::{Attempt, Purpose};
-use super::chunk::ChunkKey;
+use super::chunk::{Chunk, ChunkKey};
 use super::dispatch::Claims;
 use super::lanes::Supply;
 use super::{AttemptId, Order, Schedule};
 use crate::event::Event;
-use crate::{Failure, FailureKind, ServerState};
+use crate::{Failure, FailureKind, ServerNumber, ServerState};
 
 /// No chunk is overdue sooner than this, however quick the others were.
 pub(super) const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 const PATIENCE_BEFORE_ANY_TIMES: Duration = Duration::from_secs(30);
+/// A chunk is overdue once it has taken this many times what was expected.
 const TIMES_EXPECTED: u32 = 3;
 /// Copies stay under one record in this many.
 const RECORDS_PER_COPY: u64 = 20;
@@ -23,8 +24,9 @@ const OVERTAKEN_GRACE: Duration = Duration::from_secs(30);
 impl Schedule {
     pub(super) fn watch_attempts(&mut self) {
         for id in self.attempts.keys().copied().collect::<Vec<_>>() {
-            let Some(attempt) = self.attempts.get(&id) else { continue };
-            let (server, sent_at, timeout) = (attempt.server, attempt.sent_at, attempt.timeout);
+            let Some(&Attempt { server, sent_at, timeout, .. }) = self.attempts.get(&id) else {
+                continue;
+            };
             if self.reached(sent_at.saturating_add(timeout)) {
                 self.tell(server, Order::Cancel { attempt: id });
                 let message = format!("no answer within {timeout:.1?}");
@@ -44,7 +46,10 @@ impl Schedule {
     }
 
     fn mark_if_overdue(&mut self, id: AttemptId) {
-        let Some(sent_at) = self.attempts.get(&id).map(|attempt| attempt.sent_at) else { return };
+        let Some(&Attempt { server, sent_at, timeout, .. }) = self.attempts.get(&id) else {
+            return;
+        };
+        // Most attempts are too young to be worth a prediction.
         if !self.reached(sent_at + LEAST_PATIENCE) {
             return;
         }
@@ -54,7 +59,6 @@ impl Schedule {
         }
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let is_news = !std::mem::replace(&mut attempt.is_overdue, true);
-        let (server, timeout) = (attempt.server, attempt.timeout);
         match attempt.purpose {
             Purpose::Chunk(key) => self.owe_a_copy(key, patience),
             // Nothing waits for a control's answer, and its server should not be held for it.
@@ -70,7 +74,10 @@ impl Schedule {
     /// A copy can be stuck too, so it is replaced, each time after four times as long. That stops
     /// once a deadline has been missed, which shows the chunk itself to be slow.
     fn owe_a_copy(&mut self, key: ChunkKey, patience: Duration) {
-        let Some(chunk) = self.chunks.get(&key).filter(|_| self.config.hedge) else { return };
+        if !self.config.hedge {
+            return;
+        }
+        let Some(chunk) = self.chunks.get(&key) else { return };
         let is_slow = chunk.deadlines_missed > 0 || chunk.may_hang;
         // A slow record on its own is on trial, and a copy would only blur the evidence.
         if is_slow && (chunk.copies > 0 || chunk.evidence.is_some()) {
@@ -88,31 +95,49 @@ impl Schedule {
         }
     }
 
-    fn send_copy(&mut self, key: ChunkKey, claims: &mut Claims) -> Option<()> {
-        let chunk = self.chunks.get(&key)?;
-        let live: Vec<_> = chunk.live.iter().filter_map(|id| self.attempts.get(id)).collect();
-        let next = self.servers.round_from(chunk.next_server).find(|&number| {
-            self.servers[number].takes_work(self.now)
-                && live.iter().all(|attempt| attempt.server != number)
-        })?;
-        let records = chunk.records.len() as u64;
-        let is_in_budget =
-            (self.records_copied + records) * RECORDS_PER_COPY < self.lanes.records_cut;
-        let blocks_output = self.lanes.is_oldest(key)
-            && !matches!(self.supply_for(&self.servers[next]), Supply::Ready { .. });
-        let (server, waited) = live.last().map(|last| (last.server, self.now - last.sent_at))?;
-        let (label, stuck_copy) = (chunk.label(), chunk.live.get(1).copied());
-        if (is_in_budget || blocks_output) && self.admits(next, chunk.runs_alone, claims) {
-            if let Some(copy) = stuck_copy {
-                self.cancel(copy);
-            }
-            self.overdue.remove(&key);
-            self.records_copied += records;
-            self.chunks.get_mut(&key)?.copies += 1;
-            self.report(Event::ChunkCopied { chunk: label, server, waited, next });
-            self.send_chunk(key, next);
+    fn send_copy(&mut self, key: ChunkKey, claims: &mut Claims) {
+        let Some(chunk) = self.chunks.get(&key) else { return };
+        let Some(latest) = self.live_attempts(chunk).last() else { return };
+        let Some(next) = self.server_for_a_copy(chunk) else { return };
+        let copied = Event::ChunkCopied {
+            chunk: chunk.label(),
+            server: latest.server,
+            waited: self.now - latest.sent_at,
+            next,
+        };
+        let stuck_copy = chunk.live.get(1).copied();
+        if !self.can_afford_a_copy(chunk, next) || !self.admits(next, chunk.runs_alone, claims) {
+            return;
         }
-        Some(())
+        if let Some(copy) = stuck_copy {
+            self.cancel(copy);
+        }
+        self.overdue.remove(&key);
+        let Some(chunk) = self.chunks.get_mut(&key) else { return };
+        chunk.copies += 1;
+        self.records_copied += chunk.records.len() as u64;
+        self.report(copied);
+        self.send_chunk(key, next);
+    }
+
+    fn live_attempts(&self, chunk: &Chunk) -> impl Iterator<Item = &Attempt> {
+        chunk.live.iter().filter_map(|id| self.attempts.get(id))
+    }
+
+    fn server_for_a_copy(&self, chunk: &Chunk) -> Option<ServerNumber> {
+        self.servers.round_from(chunk.next_server).find(|&number| {
+            self.servers[number].takes_work(self.now)
+                && self.live_attempts(chunk).all(|attempt| attempt.server != number)
+        })
+    }
+
+    /// Beyond the budget, only the chunk that blocks the output gets one, on a server with nothing
+    /// else to do.
+    fn can_afford_a_copy(&self, chunk: &Chunk, server: ServerNumber) -> bool {
+        let copied = self.records_copied + chunk.records.len() as u64;
+        copied * RECORDS_PER_COPY < self.lanes.records_cut
+            || (self.lanes.is_oldest(chunk.key)
+                && !matches!(self.supply_for(&self.servers[server]), Supply::Ready { .. }))
     }
 
     /// Deals with the attempt that lost to `winner`.
@@ -128,6 +153,7 @@ impl Schedule {
         if is_needed { self.stop_waiting_for(loser) } else { self.cancel(loser) }
     }
 
+    /// Leaves an attempt running, for a while, with nobody wanting its answer.
     pub(super) fn stop_waiting_for(&mut self, id: AttemptId) {
         let Some(mut attempt) = self.attempts.remove(&id) else { return };
         self.disown(&attempt);

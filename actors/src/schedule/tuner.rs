@@ -22,6 +22,7 @@ const LONGEST_TIME: Duration = Duration::from_secs(60);
 const PLAIN_GAIN: f64 = 1.6;
 const STEADY_CHUNKS: usize = 4;
 const STEADY_TIME: Duration = Duration::from_millis(20);
+const FIRST_REST_ROUNDS: u32 = 4;
 const LONGEST_REST_ROUNDS: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +101,7 @@ pub(super) struct Tuner {
     warming_up: bool,
     /// While a move is on trial: the setting before it, and its throughput.
     before: Option<(Setting, f64)>,
+    /// The place in [`Move::CYCLE`] of the move that is on trial, or is next.
     turn: usize,
     rounds_to_rest: u32,
     next_rest: u32,
@@ -128,7 +130,7 @@ impl Tuner {
             before: None,
             turn: 0,
             rounds_to_rest: 0,
-            next_rest: 4,
+            next_rest: FIRST_REST_ROUNDS,
             least_seconds_per_record: f64::INFINITY,
         }
     }
@@ -193,7 +195,8 @@ impl Tuner {
 
     /// A new size, if chunks are too quick to be worth a request or too slow to be safe.
     fn size_in_bounds(&self, round: &Round) -> Option<usize> {
-        let (time, bytes) = (round.mean_time(), round.bytes / round.chunks);
+        let time = round.mean_time();
+        let bytes = round.bytes / round.chunks;
         if !self.tunes_records {
             None
         } else if time > self.longest && self.setting.records > 1 {
@@ -210,7 +213,7 @@ impl Tuner {
     /// Whether a larger size would have made the chunks any larger.
     fn was_full(&self, round: &Round) -> bool {
         self.setting.records < self.most_records
-            && round.records * 4 >= self.setting.records * round.chunks * 3
+            && is_most_of(round.records, self.setting.records * round.chunks)
     }
 
     fn try_a_move(&mut self, round: &Round) {
@@ -228,7 +231,8 @@ impl Tuner {
         let Setting { records, slots } = self.setting;
         match step {
             Move::MoreSlots => {
-                let in_use = !round.was_starved && round.in_flight * 4 >= slots * round.chunks * 3;
+                let in_use =
+                    !round.was_starved && is_most_of(round.in_flight, slots * round.chunks);
                 (self.tunes_slots && in_use && slots < MOST_SLOTS)
                     .then(|| Setting { records, slots: slots * 2 })
             }
@@ -262,4 +266,9 @@ impl Tuner {
         self.epoch += 1;
         self.warming_up = true;
     }
+}
+
+/// Whether `used` is at least three quarters of `offered`.
+fn is_most_of(used: usize, offered: usize) -> bool {
+    used * 4 >= offered * 3
 }

@@ -98,7 +98,7 @@ impl Checker {
         demand!(!too_soon, "the rate was exceeded");
         let most = self.config.chunk_records.map_or(usize::MAX, usize::from);
         demand!((1..=most).contains(&request.records.len()), "a chunk of {:?}", request.records);
-        let range = (!request.key.contains("check")).then(|| {
+        let range = (!request.is_control).then(|| {
             let first = index_of(request.records.iter().next().unwrap());
             first..first + request.records.len() as u64
         });

@@ -120,6 +120,10 @@ impl Server {
             .map(|(_, what)| *what)
     }
 
+    fn suffers(&self, trouble: Trouble, now: Moment) -> bool {
+        self.troubles(now).any(|other| other == trouble)
+    }
+
     /// When something due at `moment` happens, given that a frozen server does nothing.
     fn thawed(&self, mut moment: Moment) -> Moment {
         let freezes = || self.model.troubles.iter().filter(|(_, what)| *what == Trouble::Frozen);
@@ -130,7 +134,7 @@ impl Server {
     }
 
     pub fn ping(&self, now: Moment) -> (Moment, Result<(), Failure>) {
-        if self.troubles(now).any(|trouble| trouble == Trouble::Dead) {
+        if self.suffers(Trouble::Dead, now) {
             return (now + NETWORK, Err(failure(FailureKind::Unreachable)));
         }
         let free_at = self.slots_free_at.iter().min().filter(|_| self.model.pings_wait_for_a_slot);
@@ -143,23 +147,22 @@ impl Server {
     pub fn process(
         &mut self,
         records: &Records,
-        (now, others_in_flight): (Moment, usize),
+        now: Moment,
+        others_in_flight: usize,
         expansion: usize,
         random: &mut fastrand::Rng,
     ) -> Answer {
-        if self.troubles(now).any(|trouble| trouble == Trouble::Dead) {
+        if self.suffers(Trouble::Dead, now) {
             return Answer::At(now + NETWORK, Err(failure(FailureKind::Unreachable)));
         }
         self.requests += 1;
         let arrives = self.thawed(now);
-        if arrives == Moment::MAX
-            || self.troubles(now).any(|trouble| trouble == Trouble::Swallowing)
-        {
+        if arrives == Moment::MAX || self.suffers(Trouble::Swallowing, now) {
             return Answer::Never;
         }
         let latest = records.iter().map(|record| &record[1..]).max().unwrap();
         if *latest > *self.cached_up_to {
-            if self.troubles(now).any(|trouble| trouble == Trouble::Cached) {
+            if self.suffers(Trouble::Cached, now) {
                 return Answer::At(arrives + NETWORK, Err(failure(FailureKind::Fault)));
             }
             self.cached_up_to = latest.into();
@@ -174,9 +177,13 @@ impl Server {
             return Answer::Never;
         }
         let mut took = self.model.per_chunk + self.model.per_record * records.len() as u32;
-        took += if holds(Nature::Heavy) { self.model.heavy_time } else { Duration::ZERO };
+        if holds(Nature::Heavy) {
+            took += self.model.heavy_time;
+        }
         for trouble in self.troubles(now) {
-            took *= if let Trouble::Slow(times) = trouble { times } else { 1 };
+            if let Trouble::Slow(times) = trouble {
+                took *= times;
+            }
         }
         let slot = (0..self.model.slots).min_by_key(|&slot| self.slots_free_at[slot]).unwrap();
         let done = self.thawed(arrives.max(self.slots_free_at[slot]).saturating_add(took));

@@ -174,12 +174,10 @@ fn the_load_settles_near_what_a_server_allows_and_climbs_when_it_allows_more() {
         let sent: Vec<_> = outcome.sent_to(1).filter(|sent| during.contains(&sent.at)).collect();
         sent.iter().map(|sent| sent.in_flight_there).sum::<usize>() as f64 / sent.len() as f64
     };
-    assert!(
-        (3.5..4.5).contains(&mean_load(secs(10)..secs(60))),
-        "{}",
-        mean_load(secs(10)..secs(60))
-    );
-    assert!(mean_load(secs(100)..secs(110)) > 24.0, "{}", mean_load(secs(100)..secs(110)));
+    let crowded = mean_load(secs(10)..secs(60));
+    assert!((3.5..4.5).contains(&crowded), "{crowded}");
+    let roomy = mean_load(secs(100)..secs(110));
+    assert!(roomy > 24.0, "{roomy}");
 }
 
 #[test]
@@ -359,7 +357,8 @@ fn a_thousand_servers_are_all_kept_busy_while_some_die_and_some_crawl() {
         _ => Model::taking(ms(100)),
     };
     let mut setup = Setup::new((0..1000).map(server).collect::<Vec<_>>(), 40_000);
-    (setup.config.chunk_records, setup.config.concurrency) = (1.try_into().ok(), 2.try_into().ok());
+    setup.config.chunk_records = 1.try_into().ok();
+    setup.config.concurrency = 2.try_into().ok();
     let outcome = setup.run().unwrap();
     assert!(outcome.ending.is_ok() && outcome.took < ms(2400), "{:?}", outcome.took);
 }

@@ -39,7 +39,8 @@ fn trouble(random: &mut Rng) -> Trouble {
     let retry_after = one_in(random, 2).then(|| ms(random.u64(1..3000)));
     let kind =
         pick(random, &[Fault, Fault, Broken, Memory, BadData, Misconfigured, Busy { retry_after }]);
-    let (slow, crowded) = (Trouble::Slow(random.u32(2..30)), Trouble::Crowded(random.usize(1..4)));
+    let slow = Trouble::Slow(random.u32(2..30));
+    let crowded = Trouble::Crowded(random.usize(1..4));
     let failing = Trouble::Failing(kind);
     pick(
         random,
@@ -150,7 +151,9 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_record_settles_once_whatever_the_faults() {
-    let (seeds, mut finished, mut failures) = (seeds(), 0, Vec::new());
+    let seeds = seeds();
+    let mut finished = 0;
+    let mut failures = Vec::new();
     for seed in seeds.clone() {
         let setup = Setup { prints_story: seeds.end - seeds.start == 1, ..setup(seed) };
         match setup.run().and_then(|outcome| judge_ending(&setup, &outcome).map(|()| outcome)) {

@@ -250,14 +250,11 @@ impl<'a> World<'a> {
             }
             Order::Cancel { attempt } => self.checker.cancelled(attempt),
             Order::Send { attempt, request } => {
-                let situation = (self.now, self.checker.live_at(number).len());
+                let others = self.checker.live_at(number).len();
                 self.checker.request_sent(self.now, number, attempt, &request)?;
-                match server.process(
-                    &request.records,
-                    situation,
-                    self.setup.expansion,
-                    &mut self.random,
-                ) {
+                let expansion = self.setup.expansion;
+                let random = &mut self.random;
+                match server.process(&request.records, self.now, others, expansion, random) {
                     Answer::At(at, result) => self.plan(at, Happening::Answer(attempt, result)),
                     Answer::Dies => {
                         let dead = self.now..self.now + server.model.restart_time;
