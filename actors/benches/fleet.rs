@@ -51,14 +51,16 @@ fn time_for_a_chunk(servers: usize) -> Result<Duration, Box<dyn Error>> {
     };
     let started = Instant::now();
     futures_executor::block_on(futures_util::future::try_join(send, receive))?;
-    let (took, status) = (started.elapsed(), pool.status());
+    let took = started.elapsed();
+    let status = pool.status();
     assert_eq!(status.chunks, CHUNKS as u64);
     assert!(status.servers.iter().all(|server| server.chunks > 0), "a server got no work");
     Ok(took / CHUNKS as u32)
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (mut few, mut many) = (Vec::new(), Vec::new());
+    let mut few = Vec::new();
+    let mut many = Vec::new();
     for _ in 0..ROUNDS {
         few.push(time_for_a_chunk(3)?);
         many.push(time_for_a_chunk(1000)?);

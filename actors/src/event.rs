@@ -19,7 +19,8 @@ pub(crate) struct ChunkLabel {
 
 impl fmt::Display for ChunkLabel {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (from, to) = (self.first + 1, self.first + self.records as u64);
+        let from = self.first + 1;
+        let to = self.first + self.records as u64;
         if from == to {
             write!(formatter, "chunk {} (record {from})", self.number)
         } else {
@@ -143,13 +144,13 @@ impl Event {
                 cause = failure.kind.class(),
                 "{chunk} is rejected after failing on server {server}: {failure}"
             ),
-            Self::OutageBegan { wait: None, servers } => {
-                warn!(event = "outage", "no server can work; waiting for one ({servers})");
-            }
             Self::NothingSucceeded { servers } => warn!(
                 event = "nothing_succeeds",
                 "nothing succeeds, not even single records, so they wait and none is rejected ({servers})"
             ),
+            Self::OutageBegan { wait: None, servers } => {
+                warn!(event = "outage", "no server can work; waiting for one ({servers})");
+            }
             Self::OutageBegan { wait: Some(wait), servers } => warn!(
                 event = "outage",
                 "no server can work; waiting up to {wait:.0?} for one ({servers})"
@@ -170,7 +171,8 @@ impl Event {
 
 fn log_server_change(server: usize, from: ServerState, to: ServerState, reason: &str) {
     use ServerState::{Benched, Down, Left, Silent, Trial, Up};
-    let (event, state) = ("server", to.name());
+    let event = "server";
+    let state = to.name();
     match (from, to) {
         (Left, _) => info!(event, server, state, "server {server} has joined"),
         (_, Left) => info!(event, server, state, "server {server} has left"),
@@ -187,10 +189,13 @@ fn log_server_change(server: usize, from: ServerState, to: ServerState, reason: 
 }
 
 fn log_resend(label: ChunkLabel, server: usize, failure: &Failure, next_server: usize) {
-    let (chunk, cause, error) = (label.number, failure.kind.class(), failure.message.as_str());
-    let (event, next) = match next_server == server {
-        true => ("retry", "trying there again".to_owned()),
-        false => ("failover", format!("next is server {next_server}")),
+    let chunk = label.number;
+    let cause = failure.kind.class();
+    let error = failure.message.as_str();
+    let (event, next) = if next_server == server {
+        ("retry", "trying there again".to_owned())
+    } else {
+        ("failover", format!("next is server {next_server}"))
     };
     let story = format!("{label} failed on server {server} ({cause}: {error}); {next}");
     // Busy servers and the search for bad records are routine, and can come by the thousand.

@@ -4,6 +4,7 @@
 //! protocol or command line: a record is a line of bytes, and a server is an [`Endpoint`]. Most
 //! programs want the `chunkrelay` crate, which adds HTTP.
 
+mod board;
 mod config;
 mod endpoint;
 mod event;

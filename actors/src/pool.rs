@@ -7,8 +7,9 @@ use std::thread::{self, JoinHandle};
 
 use actix::{Actor, Addr, System};
 
+use crate::board::Board;
 use crate::schedule::{Input, LaneId};
-use crate::supervisor::{Board, Notice, Supervisor};
+use crate::supervisor::{Notice, Supervisor};
 use crate::{
     Endpoint, Feed, LaneOptions, Part, PoolConfig, PoolError, Records, Results, Status, Timeline,
     lane,
@@ -42,7 +43,7 @@ impl Roster {
 struct Shared {
     supervisor: Addr<Supervisor>,
     thread: Mutex<Option<JoinHandle<()>>>,
-    board: Arc<Mutex<Board>>,
+    board: Arc<Board>,
     lanes_opened: AtomicU64,
     window_bytes: usize,
 }
@@ -57,9 +58,7 @@ impl Pool {
         if endpoints.is_empty() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a pool needs a server"));
         }
-        let mut board = Board::new();
-        endpoints.iter().for_each(|endpoint| board.add_server(endpoint.as_ref()));
-        let board = Arc::new(Mutex::new(board));
+        let board = Arc::new(Board::new());
         let window_bytes = config.window_bytes();
         let supervisor = Supervisor::new(endpoints, config, board.clone());
         let (started, address) = mpsc::channel();
@@ -115,13 +114,12 @@ impl Pool {
 
     /// What the pool has done so far.
     pub fn status(&self) -> Status {
-        self.0.board.lock().unwrap_or_else(PoisonError::into_inner).status.clone()
+        self.0.board.status()
     }
 
     /// What each server has been doing lately.
     pub fn timeline(&self) -> Timeline {
-        let board = self.0.board.lock().unwrap_or_else(PoisonError::into_inner);
-        board.recorder.timeline(board.started.elapsed())
+        self.0.board.timeline()
     }
 
     /// Cuts no more chunks. Each lane ends once the chunks already cut from it have settled.

@@ -142,9 +142,11 @@ impl Status {
             }
             // The failures were the record's.
             Event::RecordRejected { .. } => {
-                let working =
-                    self.servers.iter_mut().filter(|server| server.state == ServerState::Up);
-                working.for_each(|server| server.is_failing = false);
+                for status in &mut self.servers {
+                    if status.state == ServerState::Up {
+                        status.is_failing = false;
+                    }
+                }
             }
             Event::ChunkCopied { .. } => self.copies += 1,
             Event::CopyWon { overtaken } => self.server(overtaken).failovers += 1,

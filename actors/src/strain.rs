@@ -15,9 +15,12 @@ pub(crate) struct StrainGauge {
 }
 
 impl StrainGauge {
-    /// `None` if the last reading is still fresh. It must be called on the pool's thread.
+    /// Whether the calling thread is strained, or `None` if the last reading is still fresh.
     pub fn read(&mut self, now: Moment) -> Option<bool> {
-        let elapsed = Some(now - self.read_at).filter(|&elapsed| elapsed >= MEASURED_OVER)?;
+        let elapsed = now - self.read_at;
+        if elapsed < MEASURED_OVER {
+            return None;
+        }
         let busy = tokio::runtime::Handle::current().metrics().worker_total_busy_duration(0);
         let share = busy.saturating_sub(self.busy_until_then).div_duration_f64(elapsed);
         *self = Self { read_at: now, busy_until_then: busy };

@@ -3,19 +3,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::board::Board;
 use crate::event::Event;
 use crate::lane::Delivery;
 use crate::schedule::{Command, Input, LaneId, Moment, Schedule};
 use crate::strain::StrainGauge;
-use crate::timeline::Recorder;
 use crate::worker::Worker;
-use crate::{Endpoint, LaneOptions, Observer, Part, PoolConfig, ServerNumber, Status};
+use crate::{Endpoint, LaneOptions, Observer, Part, PoolConfig, ServerNumber};
 
 /// Waking a lane's reader costs more than a small chunk does, so parts are handed over in batches.
 const BATCH_BYTES: usize = 256 << 10;
@@ -31,34 +31,24 @@ pub(crate) enum Notice {
 
 pub(crate) struct Supervisor {
     schedule: Schedule,
-    started: Instant,
-    alarm: Option<(Moment, SpawnHandle)>,
+    alarm: Option<Alarm>,
     gauge: StrainGauge,
+    /// Every server that the pool has had, in the order of their numbers.
     endpoints: Vec<Arc<dyn Endpoint>>,
+    /// By [`address_of`]. No address is ever reused, since `endpoints` keeps them all alive.
+    numbers: HashMap<usize, ServerNumber>,
     on_roster: BTreeSet<ServerNumber>,
     workers: Vec<Addr<Worker>>,
     outboxes: HashMap<LaneId, Outbox>,
-    board: Arc<Mutex<Board>>,
+    board: Arc<Board>,
 }
 
-/// What the events have added up to, for any thread to read.
-pub(crate) struct Board {
-    pub status: Status,
-    pub recorder: Recorder,
-    pub started: Instant,
+struct Alarm {
+    set_for: Moment,
+    handle: SpawnHandle,
 }
 
-impl Board {
-    pub fn new() -> Self {
-        Self { status: Status::new(), recorder: Recorder::default(), started: Instant::now() }
-    }
-
-    pub fn add_server(&mut self, endpoint: &dyn Endpoint) {
-        self.status.add_server(endpoint.name());
-        self.recorder.add_server();
-    }
-}
-
+/// The parts on their way to a lane's reader.
 struct Outbox {
     reader: UnboundedSender<Delivery>,
     observer: Option<Observer>,
@@ -77,23 +67,32 @@ impl Outbox {
 }
 
 impl Supervisor {
-    pub fn new(
-        endpoints: Vec<Arc<dyn Endpoint>>,
-        config: PoolConfig,
-        board: Arc<Mutex<Board>>,
-    ) -> Self {
-        let started = board.lock().unwrap_or_else(PoisonError::into_inner).started;
-        Self {
+    pub fn new(endpoints: Vec<Arc<dyn Endpoint>>, config: PoolConfig, board: Arc<Board>) -> Self {
+        let mut supervisor = Self {
             schedule: Schedule::new(endpoints.len(), config),
-            started,
             alarm: None,
             gauge: StrainGauge::default(),
-            on_roster: (0..endpoints.len()).map(ServerNumber::at).collect(),
-            endpoints,
+            endpoints: Vec::new(),
+            numbers: HashMap::new(),
+            on_roster: BTreeSet::new(),
             workers: Vec::new(),
             outboxes: HashMap::new(),
             board,
+        };
+        for endpoint in endpoints {
+            let server = supervisor.enrol(endpoint);
+            supervisor.on_roster.insert(server);
         }
+        supervisor
+    }
+
+    /// Gives an endpoint the next number.
+    fn enrol(&mut self, endpoint: Arc<dyn Endpoint>) -> ServerNumber {
+        let server = ServerNumber::at(self.endpoints.len());
+        self.board.add_server(endpoint.as_ref());
+        self.numbers.entry(address_of(&endpoint)).or_insert(server);
+        self.endpoints.push(endpoint);
+        server
     }
 
     fn spawn_worker(&self, server: ServerNumber, context: &Context<Self>) -> Addr<Worker> {
@@ -115,34 +114,37 @@ impl Supervisor {
 
     /// A new endpoint gets the next number, and a worker actor.
     fn number_of(&mut self, endpoint: Arc<dyn Endpoint>, context: &Context<Self>) -> ServerNumber {
-        let known = self.endpoints.iter().position(|known| Arc::ptr_eq(known, &endpoint));
-        let server = ServerNumber::at(known.unwrap_or(self.endpoints.len()));
-        if known.is_none() {
-            self.board.lock().unwrap_or_else(PoisonError::into_inner).add_server(endpoint.as_ref());
-            self.endpoints.push(endpoint);
-            self.workers.push(self.spawn_worker(server, context));
+        if let Some(&server) = self.numbers.get(&address_of(&endpoint)) {
+            return server;
         }
+        let server = self.enrol(endpoint);
+        self.workers.push(self.spawn_worker(server, context));
         server
     }
 
     fn step(&mut self, input: Input, context: &mut Context<Self>) {
-        let now = self.started.elapsed();
+        let now = self.board.now();
         let strain = self.gauge.read(now).map(|is_strained| Input::StrainMeasured { is_strained });
         for input in [input].into_iter().chain(strain) {
             for command in self.schedule.handle(now, input) {
                 self.carry_out(command, now, context);
             }
         }
-        if let Some(deadline) = self.schedule.deadline()
-            && self.alarm.is_none_or(|(set_for, _)| deadline < set_for)
-        {
-            let handle = context.run_later(deadline.saturating_sub(now), |this, context| {
-                this.alarm = None;
-                this.step(Input::TimePassed, context);
-            });
-            if let Some((_, replaced)) = self.alarm.replace((deadline, handle)) {
-                context.cancel_future(replaced);
-            }
+        self.set_alarm(now, context);
+    }
+
+    /// An alarm that is too early is left alone: it costs one idle step, and moving it costs more.
+    fn set_alarm(&mut self, now: Moment, context: &mut Context<Self>) {
+        let Some(deadline) = self.schedule.deadline() else { return };
+        if self.alarm.as_ref().is_some_and(|alarm| alarm.set_for <= deadline) {
+            return;
+        }
+        let handle = context.run_later(deadline.saturating_sub(now), |this, context| {
+            this.alarm = None;
+            this.step(Input::TimePassed, context);
+        });
+        if let Some(replaced) = self.alarm.replace(Alarm { set_for: deadline, handle }) {
+            context.cancel_future(replaced.handle);
         }
     }
 
@@ -158,15 +160,13 @@ impl Supervisor {
             }
             Command::Report(event) => {
                 event.log();
-                if let Event::ChunkSent { lane, departure } = &event {
-                    self.outboxes
-                        .get(lane)
-                        .and_then(|outbox| outbox.observer.as_ref())
-                        .inspect(|observer| observer.0(departure));
+                if let Event::ChunkSent { lane, departure } = &event
+                    && let Some(outbox) = self.outboxes.get(lane)
+                    && let Some(observer) = &outbox.observer
+                {
+                    observer.0(departure);
                 }
-                let mut board = self.board.lock().unwrap_or_else(PoisonError::into_inner);
-                board.recorder.apply(now, &event);
-                board.status.apply(event);
+                self.board.apply(now, event);
             }
         }
     }
@@ -179,10 +179,17 @@ impl Supervisor {
             outbox.flush();
         } else if outbox.parts.len() == 1 {
             context.run_later(BATCH_DELAY, move |this, _| {
-                this.outboxes.get_mut(&lane).map(Outbox::flush);
+                if let Some(outbox) = this.outboxes.get_mut(&lane) {
+                    outbox.flush();
+                }
             });
         }
     }
+}
+
+/// What makes an endpoint the same one: names need not be unique.
+fn address_of(endpoint: &Arc<dyn Endpoint>) -> usize {
+    Arc::as_ptr(endpoint).addr()
 }
 
 impl Actor for Supervisor {
@@ -215,15 +222,9 @@ impl Handler<Notice> for Supervisor {
     fn handle(&mut self, notice: Notice, context: &mut Context<Self>) {
         match notice {
             Notice::LaneOpened { lane, options, reader } => {
-                self.outboxes.insert(
-                    lane,
-                    Outbox {
-                        reader,
-                        observer: options.observer.clone(),
-                        parts: Vec::new(),
-                        bytes: 0,
-                    },
-                );
+                let observer = options.observer.clone();
+                let outbox = Outbox { reader, observer, parts: Vec::new(), bytes: 0 };
+                self.outboxes.insert(lane, outbox);
                 self.step(Input::LaneOpened { lane, options }, context);
             }
             Notice::Happened(input) => self.step(input, context),

@@ -75,7 +75,7 @@ impl Recorder {
     }
 
     pub fn apply(&mut self, now: Moment, event: &Event) {
-        let span = |server, records: usize, took: Duration| Span {
+        let ended = |server, records: usize, took: Duration| Span {
             server,
             start: now.saturating_sub(took),
             end: Some(now),
@@ -84,68 +84,52 @@ impl Recorder {
             busy: took,
             error: None,
         };
+        let moved = |chunk, from, to, cause| Move { at: now, from, to, chunk, cause };
         match *event {
             Event::AttemptStarted { server, attempt, records } => {
-                self.in_flight
-                    .insert(attempt, Span { end: None, ..span(server, records, Duration::ZERO) });
+                let span = Span { end: None, ..ended(server, records, Duration::ZERO) };
+                self.in_flight.insert(attempt, span);
             }
-            Event::AttemptEnded { attempt, .. } => drop(self.in_flight.remove(&attempt)),
+            Event::AttemptEnded { attempt, .. } => {
+                self.in_flight.remove(&attempt);
+            }
             Event::ChunkFinished { server, records_in, took, .. } => {
-                self.add(span(server, records_in, took))
+                self.add_span(ended(server, records_in, took));
             }
             Event::AttemptFailed { server, records, took, ref failure } => {
-                self.add(Span {
-                    error: Some(failure.message.clone()),
-                    ..span(server, records, took)
-                });
+                let error = Some(failure.message.clone());
+                self.add_span(Span { error, ..ended(server, records, took) });
             }
             Event::ChunkResent { chunk, server, next, ref failure } if server != next => {
-                self.add_move(Move {
-                    at: now,
-                    from: server,
-                    to: next,
-                    chunk: chunk.number,
-                    cause: failure.kind.class(),
-                });
+                self.add_move(moved(chunk.number, server, next, failure.kind.class()));
             }
             Event::ChunkCopied { chunk, server, next, .. } => {
-                self.add_move(Move {
-                    at: now,
-                    from: server,
-                    to: next,
-                    chunk: chunk.number,
-                    cause: "overdue",
-                });
+                self.add_move(moved(chunk.number, server, next, "overdue"));
             }
             _ => {}
         }
     }
 
-    fn add(&mut self, span: Span) {
+    fn add_span(&mut self, span: Span) {
         let growing = &mut self.growing[span.server.index()];
-        match growing {
-            Some(so_far)
-                if span.end <= Some(so_far.start + GRAIN)
-                    && so_far.error.is_some() == span.error.is_some() =>
-            {
-                (so_far.start, so_far.end) = (so_far.start.min(span.start), span.end);
-                so_far.requests += 1;
-                so_far.records += span.records;
-                so_far.busy += span.busy;
-            }
-            _ => {
-                self.spans.extend(growing.replace(span));
-                self.spans.drain(..self.spans.len().saturating_sub(MOST_KEPT));
-            }
+        if let Some(so_far) = growing
+            && span.end <= Some(so_far.start + GRAIN)
+            && so_far.error.is_some() == span.error.is_some()
+        {
+            so_far.start = so_far.start.min(span.start);
+            so_far.end = span.end;
+            so_far.requests += 1;
+            so_far.records += span.records;
+            so_far.busy += span.busy;
+        } else if let Some(complete) = growing.replace(span) {
+            keep(&mut self.spans, complete);
         }
     }
 
     fn add_move(&mut self, next: Move) {
-        let repeats = |earlier: &Move| (earlier.from, earlier.to) == (next.from, next.to);
-        if !self.moves.iter().rev().take_while(|earlier| next.at < earlier.at + GRAIN).any(repeats)
-        {
-            self.moves.push_back(next);
-            self.moves.drain(..self.moves.len().saturating_sub(MOST_KEPT));
+        let mut recent = self.moves.iter().rev().take_while(|earlier| next.at < earlier.at + GRAIN);
+        if !recent.any(|earlier| earlier.from == next.from && earlier.to == next.to) {
+            keep(&mut self.moves, next);
         }
     }
 
@@ -159,4 +143,11 @@ impl Recorder {
             moves: self.moves.iter().filter(|each| each.at >= since).cloned().collect(),
         }
     }
+}
+
+fn keep<T>(history: &mut VecDeque<T>, newest: T) {
+    if history.len() == MOST_KEPT {
+        history.pop_front();
+    }
+    history.push_back(newest);
 }

@@ -29,8 +29,8 @@ impl Worker {
         endpoint: Arc<dyn Endpoint>,
         supervisor: Addr<Supervisor>,
     ) -> Addr<Self> {
-        let (running, cancellers) = Default::default();
-        Self { server, endpoint, supervisor, running, cancellers }.start()
+        let running = FuturesUnordered::new();
+        Self { server, endpoint, supervisor, running, cancellers: HashMap::new() }.start()
     }
 
     fn attempt(&mut self, attempt: AttemptId, request: Request) {
@@ -43,7 +43,8 @@ impl Worker {
     }
 
     fn ping(&mut self) {
-        let (server, endpoint) = (self.server, self.endpoint.clone());
+        let server = self.server;
+        let endpoint = self.endpoint.clone();
         self.running.push(Box::pin(async move {
             let answer = tokio::time::timeout(PING_TIMEOUT, endpoint.ping()).await;
             let missed = |_| Err(Failure::new(FailureKind::TimedOut, "no answer to a ping"));

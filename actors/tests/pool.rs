@@ -43,7 +43,8 @@ impl Endpoint for Echo {
 
 fn pool(panics_on: &'static [usize]) -> Pool {
     let mut config = PoolConfig::default();
-    (config.chunk_records, config.concurrency) = (5.try_into().ok(), 4.try_into().ok());
+    config.chunk_records = 5.try_into().ok();
+    config.concurrency = 4.try_into().ok();
     Pool::start(vec![Arc::new(Echo { requests: 0.into(), panics_on })], config).unwrap()
 }
 
@@ -104,7 +105,8 @@ fn servers_keep_their_numbers_as_they_leave_and_join_and_a_leaver_finishes_its_c
     let roster =
         |members: &[usize]| members.iter().map(|&index| echoes[index].clone() as _).collect();
     let mut config = PoolConfig::default();
-    (config.chunk_records, config.hedge) = (5.try_into().ok(), false);
+    config.chunk_records = 5.try_into().ok();
+    config.hedge = false;
     let pool = Pool::start(roster(&[0, 1]), config).unwrap();
     let (mut feed, results) = pool.open(LaneOptions::default());
     let mut sent = String::new();
