@@ -16,7 +16,7 @@ pub struct Address {
     pub(super) reach: Reach,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Reach {
     /// One server, wherever its name leads.
     ByName,
@@ -60,30 +60,24 @@ impl Address {
 
     /// `path` after the URL's own, and `query` after its own query. Both are already escaped.
     pub(super) fn below(&self, path: &str, query: Vec<String>) -> Url {
-        let joined = format!(
-            "{}/{}",
-            self.url.path().trim_end_matches('/'),
-            path.strip_prefix('/').unwrap_or(path)
-        );
-        let mut url = if path.is_empty() { self.url.clone() } else { self.at(&joined) };
-        let query: Vec<_> = self.url.query().map(String::from).into_iter().chain(query).collect();
-        url.set_query(Some(query.join("&").as_str()).filter(|query| !query.is_empty()));
+        let mut url = self.url.clone();
+        if !path.is_empty() {
+            let own = self.url.path().trim_end_matches('/');
+            url.set_path(&format!("{own}/{}", path.strip_prefix('/').unwrap_or(path)));
+        }
+        let pairs: Vec<_> = self.url.query().map(String::from).into_iter().chain(query).collect();
+        let query = pairs.join("&");
+        url.set_query(if query.is_empty() { None } else { Some(&query) });
         url
     }
 
     /// The password and the query's values, as a server might quote them back.
     pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
-        let as_sent = self
-            .url
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter_map(|pair| pair.split('=').next_back());
+        let pairs = self.url.query().unwrap_or_default().split('&');
+        let as_sent = pairs.filter_map(|pair| pair.split('=').next_back()).map(String::from);
         let decoded = self.url.query_pairs().map(|(_, value)| value.into_owned());
-        as_sent
-            .map(String::from)
-            .chain(decoded)
-            .chain(self.login.clone().map(|(_, password)| password))
+        let password = self.login.as_ref().map(|(_, password)| password.clone());
+        as_sent.chain(decoded).chain(password)
     }
 
     /// Whether it is a `dns+` URL.
@@ -137,7 +131,8 @@ impl FromStr for Address {
         let login = (!url.username().is_empty() || url.password().is_some())
             .then(|| (decode(url.username()), decode(url.password().unwrap_or_default())));
         // These fail only for schemes that have no host.
-        let _ = (url.set_username(""), url.set_password(None));
+        let _ = url.set_username("");
+        let _ = url.set_password(None);
         Ok(Self { url, login, reach })
     }
 }
@@ -145,7 +140,7 @@ impl FromStr for Address {
 /// Leaves out the query too, where keys are often put.
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = Some(self.url.path()).filter(|&path| path != "/").unwrap_or_default();
+        let path = if self.url.path() == "/" { "" } else { self.url.path() };
         match self.reach {
             Reach::Only(place) => write!(formatter, "{}://{place}{path}", self.url.scheme()),
             _ => write!(formatter, "{}{path}", self.url.origin().ascii_serialization()),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use chunkrelay_actors::FailureKind;
 use regex::{Regex, RegexBuilder};
-use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::header::HeaderMap;
 
 const BUSY: FailureKind = FailureKind::Busy { retry_after: None };
 const CLASSES: [FailureKind; 6] = [
@@ -41,8 +41,10 @@ impl FromStr for Rule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (pattern, class) = (text.rsplit_once('=').filter(|(pattern, _)| !pattern.is_empty()))
-            .ok_or("write STATUS=CLASS or PATTERN=CLASS, as in 500=bad-data")?;
+        let Some((pattern, class)) = text.rsplit_once('=').filter(|(left, _)| !left.is_empty())
+        else {
+            return Err("write STATUS=CLASS or PATTERN=CLASS, as in 500=bad-data".into());
+        };
         let class = class.trim().replace(['_', ' '], "-");
         let kind = CLASSES.into_iter().find(|kind| kind.class() == class).ok_or_else(|| {
             format!("the classes are {}", CLASSES.map(FailureKind::class).join(", "))
@@ -85,19 +87,16 @@ pub(super) fn classify(status: u16, body: &str, rules: &[Rule]) -> FailureKind {
 pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name| headers.get(name)?.to_str().ok();
     let seconds = |text: &str| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
-    let until = |text: &str| {
-        // The server's own clock is the one that its date is true for.
-        let now = text_as_date(headers.get("date").and_then(|date| date.to_str().ok()));
-        text_as_date(Some(text))?.duration_since(now.unwrap_or_else(SystemTime::now)).ok()
-    };
-    let millis = text("retry-after-ms").and_then(seconds).map(|thousandfold| thousandfold / 1000);
-    millis.or_else(|| {
-        text(RETRY_AFTER.as_str()).and_then(|text| seconds(text).or_else(|| until(text)))
-    })
-}
-
-fn text_as_date(text: Option<&str>) -> Option<SystemTime> {
-    httpdate::parse_http_date(text?).ok()
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    if let Some(thousandfold) = text("retry-after-ms").and_then(seconds) {
+        return Some(thousandfold / 1000);
+    }
+    if let Some(pause) = text("retry-after").and_then(seconds) {
+        return Some(pause);
+    }
+    // The server's own clock is the one that its date is true for.
+    let now = date("date").unwrap_or_else(SystemTime::now);
+    date("retry-after")?.duration_since(now).ok()
 }
 
 #[cfg(test)]

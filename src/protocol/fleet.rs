@@ -1,8 +1,7 @@
 //! The servers that some addresses stand for. A `dns+` address stands for all that its name has,
 //! and is looked up again while the pool runs.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +25,7 @@ pub struct Fleet {
     directory: Option<Directory>,
 }
 
+/// Turns addresses into endpoints, as often as it is asked.
 struct Directory {
     clients: Clients,
     protocol: Arc<Protocol>,
@@ -36,9 +36,9 @@ struct Entry {
     address: Address,
     /// From the last look-up that found any. With none, the name itself is the one server, so that
     /// a pool waits for it as it does for any that is down.
-    places: Vec<SocketAddr>,
+    reaches: Vec<Reach>,
     /// A server that comes back is the same endpoint, and so keeps its number.
-    made: BTreeMap<Option<SocketAddr>, Arc<dyn Endpoint>>,
+    made: HashMap<Reach, Arc<dyn Endpoint>>,
 }
 
 impl Fleet {
@@ -68,15 +68,10 @@ impl Fleet {
 
 impl Directory {
     fn new(protocol: Protocol, addresses: &[Address]) -> Result<Self, String> {
-        let entry = |address: &Address| Entry {
-            address: address.clone(),
-            places: Vec::new(),
-            made: BTreeMap::new(),
-        };
         Ok(Self {
             clients: Clients::new(addresses, &protocol)?,
             protocol: Arc::new(protocol),
-            entries: addresses.iter().map(entry).collect(),
+            entries: addresses.iter().map(Entry::new).collect(),
         })
     }
 
@@ -95,26 +90,34 @@ impl Directory {
 
     fn endpoints(&mut self, look_up: LookUp<'_>) -> Result<Endpoints, String> {
         let mut endpoints = Vec::new();
-        for Entry { address, places, made } in &mut self.entries {
-            if address.names_a_fleet()
-                && let Ok(found) = look_up(address)
-                && !found.is_empty()
-            {
-                *places = one_for_each_server(found);
-            }
-            for place in places.iter().copied().map(Some).chain(places.is_empty().then_some(None)) {
-                let endpoint = match made.entry(place) {
-                    Occupied(known) => known.into_mut(),
-                    Vacant(new) => {
-                        let address = address.reached(place.map_or(Reach::ByName, Reach::Only));
-                        let client = self.clients.for_server(&address, &self.protocol)?;
-                        new.insert(Arc::new(Server::new(address, client, self.protocol.clone())))
-                    }
-                };
-                endpoints.push(endpoint.clone());
+        for entry in &mut self.entries {
+            entry.refresh(look_up);
+            for &reach in &entry.reaches {
+                if !entry.made.contains_key(&reach) {
+                    let address = entry.address.reached(reach);
+                    let client = self.clients.for_server(&address, &self.protocol)?;
+                    let server = Server::new(address, client, self.protocol.clone());
+                    entry.made.insert(reach, Arc::new(server));
+                }
+                endpoints.push(entry.made[&reach].clone());
             }
         }
         Ok(endpoints)
+    }
+}
+
+impl Entry {
+    fn new(address: &Address) -> Self {
+        Self { address: address.clone(), reaches: vec![Reach::ByName], made: HashMap::new() }
+    }
+
+    fn refresh(&mut self, look_up: LookUp<'_>) {
+        if self.address.names_a_fleet()
+            && let Ok(found) = look_up(&self.address)
+            && !found.is_empty()
+        {
+            self.reaches = one_for_each_server(found).into_iter().map(Reach::Only).collect();
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use super::classify::retry_after;
 use super::client::{Client, read_body};
 
 /// The pause between polls is a tenth of the time so far, within these bounds.
-const POLL_PAUSE: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(5)];
+const LEAST_PAUSE: Duration = Duration::from_millis(10);
+const MOST_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
 struct Job {
@@ -49,10 +50,8 @@ pub(super) async fn result_of(client: &Client, accepted: Response) -> Result<Res
 
 pub(super) fn location_of(accepted: &Response) -> Result<Url, Failure> {
     let location = accepted.headers().get(LOCATION).and_then(|value| value.to_str().ok());
-    on_same_origin(
-        accepted.url(),
-        location.ok_or_else(|| fault("HTTP 202 with no Location to poll"))?,
-    )
+    let location = location.ok_or_else(|| fault("HTTP 202 with no Location to poll"))?;
+    on_same_origin(accepted.url(), location)
 }
 
 /// A string's content, and any other value's JSON.
@@ -62,8 +61,7 @@ pub(super) fn words_in(value: &serde_json::Value) -> String {
 
 /// How long to leave a job alone that has taken `so_far`.
 pub fn poll_pause(so_far: Duration) -> Duration {
-    let [least, most] = POLL_PAUSE;
-    (so_far / 10).clamp(least, most)
+    (so_far / 10).clamp(LEAST_PAUSE, MOST_PAUSE)
 }
 
 async fn pause(started: Instant, asked: Option<Duration>) {

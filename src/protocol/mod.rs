@@ -53,15 +53,14 @@ pub struct Protocol {
 
 impl Default for Protocol {
     fn default() -> Self {
-        let (headers, token, ca_cert, rules, meter, vector_length) = Default::default();
         Self {
             dialect: Arc::new(dialect::Native::default()),
-            headers,
-            token,
-            ca_cert,
-            rules,
-            meter,
-            vector_length,
+            headers: Vec::new(),
+            token: None,
+            ca_cert: None,
+            rules: Vec::new(),
+            meter: Arc::default(),
+            vector_length: Arc::default(),
         }
     }
 }
@@ -79,7 +78,9 @@ impl Protocol {
         for secret in secrets.filter(|secret| secret.len() >= client::LEAST_SECRET_CHARS) {
             text = text.replace(&secret, "***");
         }
-        shared.keys().for_each(|name| text += &format!("{name}: ***\n"));
+        for name in shared.keys() {
+            text += &format!("{name}: ***\n");
+        }
         Ok(format!("{text}\n{}\n", String::from_utf8_lossy(&call.body.concat()).trim_end()))
     }
 }

@@ -14,7 +14,7 @@ pub struct Remote {
 
 pub struct RemoteCall {
     pub method: Method,
-    /// Each is escaped.
+    /// The segments below `/v1`, not yet escaped.
     pub path: Vec<String>,
     pub query: Vec<(&'static str, String)>,
     pub headers: HeaderMap,
@@ -29,10 +29,8 @@ impl Remote {
     }
 
     /// The server's address may be its root, or end in `/v1/jobs`, as in a parent hub's settings.
-    pub async fn call(
-        &self,
-        RemoteCall { method, path, query, headers, body }: RemoteCall,
-    ) -> Result<(StatusCode, Vec<u8>), Failure> {
+    pub async fn call(&self, call: RemoteCall) -> Result<(StatusCode, Vec<u8>), Failure> {
+        let RemoteCall { method, path, query, headers, body } = call;
         let mut url = self.address.api_root("/jobs", "/v1");
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.extend(path);
@@ -41,7 +39,8 @@ impl Remote {
             url.query_pairs_mut().extend_pairs(query);
         }
         let mut request = Request::new(method, url);
-        (*request.headers_mut(), *request.body_mut()) = (headers, body);
+        *request.headers_mut() = headers;
+        *request.body_mut() = body;
         let response = self.client.send_once(request).await?;
         Ok((response.status(), read_body(response).await?))
     }

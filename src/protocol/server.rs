@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use chunkrelay_actors::{Endpoint, Failure, FailureKind, Reply, Request};
+use chunkrelay_actors::{Endpoint, Failure, FailureKind, Records, Reply, Request};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -24,6 +24,7 @@ pub(super) struct Server {
     address: Arc<Address>,
     client: Client,
     protocol: Arc<Protocol>,
+    /// Its place in the vote on the length of vectors.
     voter: usize,
 }
 
@@ -58,29 +59,34 @@ impl Server {
         let headers = request.headers_mut();
         headers.clone_from(&call.headers);
         // The client adds the user's headers, where the request has none of that name.
-        self.protocol.headers.iter().for_each(|header| drop(headers.remove(&header.name)));
+        for header in &self.protocol.headers {
+            headers.remove(&header.name);
+        }
         if let Ok(key) = HeaderValue::from_str(key) {
             headers.insert("idempotency-key", key);
         }
-        if let Some(Ok(tag)) =
-            tag.map(|tag| utf8_percent_encode(tag, NON_ALPHANUMERIC).to_string().parse())
+        if let Some(tag) = tag
+            && let Ok(tag) = utf8_percent_encode(tag, NON_ALPHANUMERIC).to_string().parse()
         {
             headers.insert(BATCH_HEADER, tag);
         }
         if !call.body.is_empty() {
             // Many small servers cannot read a chunked body.
-            headers.insert(CONTENT_LENGTH, call.body.iter().map(Bytes::len).sum::<usize>().into());
+            headers.insert(CONTENT_LENGTH, length_of(&call.body).into());
             *request.body_mut() = Some(body_of(&call.body));
         }
         request
     }
 
+    async fn call_for(&self, records: Records) -> Result<Call, Failure> {
+        let address = self.address.clone();
+        let call = self.translate(move |dialect| dialect.build(&address, &records)).await?;
+        call.map_err(|why| Failure::new(FailureKind::BadData, self.client.quote(&why)))
+    }
+
     async fn exchange(&self, Request { key, records, tag, .. }: Request) -> Result<Reply, Failure> {
         let ballot = self.protocol.vector_length.ballot(self.voter);
-        let (address, sent) = (self.address.clone(), records.clone());
-        let call = self.translate(move |dialect| dialect.build(&address, &sent)).await?;
-        let call =
-            call.map_err(|why| Failure::new(FailureKind::BadData, self.client.quote(&why)))?;
+        let call = self.call_for(records.clone()).await?;
         let mut response =
             self.client.send(|| self.http_request(&call, &key, tag.as_deref())).await?;
         if response.status() == StatusCode::ACCEPTED {
@@ -106,17 +112,20 @@ impl Server {
     }
 
     fn failure(&self, Wrong { kind, what, text }: Wrong) -> Failure {
-        let (what, quote) =
-            (self.client.quote(&what), self.client.quote(&String::from_utf8_lossy(&text)));
+        let what = self.client.quote(&what);
+        let quote = self.client.quote(&String::from_utf8_lossy(&text));
         Failure::new(kind, if quote.is_empty() { what } else { format!("{what}: {quote}") })
     }
+}
+
+fn length_of(segments: &[Bytes]) -> usize {
+    segments.iter().map(Bytes::len).sum()
 }
 
 fn body_of(segments: &[Bytes]) -> Body {
     if let [only] = segments {
         only.clone().into()
-    } else if segments.iter().map(Bytes::len).sum::<usize>() < segments.len() * LEAST_SEGMENT_BYTES
-    {
+    } else if length_of(segments) < segments.len() * LEAST_SEGMENT_BYTES {
         segments.concat().into()
     } else {
         Body::wrap_stream(stream::iter(Vec::from(segments).into_iter().map(Ok::<_, Infallible>)))

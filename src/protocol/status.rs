@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// How far a job has got, as a whole or at one child.
+// The order matters: `is_permanent` and `of_all` go by it.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema,
 )]

@@ -46,7 +46,7 @@ impl Dialect for Chat {
         let text = self.text.text_for(records.iter().next().unwrap_or_default())?;
         let system = self.system.iter().map(|system| json!({"role": "system", "content": system}));
         let messages = system.chain([json!({"role": "user", "content": text})]).collect();
-        Ok(Call::post_json(address.openai(PATH), &self.parameters, ("messages", messages)))
+        Ok(Call::post_json(address.openai(PATH), &self.parameters, "messages", messages))
     }
 
     fn read(&self, records: &Records, body: Vec<u8>) -> Result<Answer, Wrong> {

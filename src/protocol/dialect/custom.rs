@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use chunkrelay_actors::Records;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::{HeaderMap, HeaderName};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, StatusCode, Url};
 
 use super::result_field::fields_of;
@@ -47,42 +47,44 @@ impl Custom {
         }
     }
 
+    /// The path, and the query's pairs, all escaped.
     fn path_and_query(&self, fields: &Fields<'_>) -> Result<(String, Vec<String>), String> {
         let filled = self.path.fill(fields, in_a_url)?;
-        let (path, own_query) =
-            filled.split_once('?').map_or((&*filled, None), |(path, query)| (path, Some(query)));
-        if self
-            .path
-            .fill(fields, |text| if text.is_empty() { "\0" } else { "" }.into())?
-            .split('?')
-            .next()
-            .is_some_and(|path| path.contains('\0'))
-        {
+        let (path, mut query) = match filled.split_once('?') {
+            Some((path, query)) => (path, vec![query.to_owned()]),
+            None => (filled.as_str(), Vec::new()),
+        };
+        if self.has_an_empty_field_in_the_path(fields)? {
             return Err(format!("an empty field would leave the path at {path}"));
         }
         // No escape keeps these from climbing the path.
         if path.split('/').any(|segment| matches!(segment, "." | "..")) {
             return Err(format!("the path {path} has a step of dots"));
         }
-        let pair = |(name, value): &(String, Template)| {
-            Ok(format!("{}={}", in_a_url(name), in_a_url(&value.fill(fields, |text| text.into())?)))
-        };
-        let query = own_query
-            .map(|query| Ok(query.to_owned()))
-            .into_iter()
-            .chain(self.query.iter().map(pair));
-        Ok((path.to_owned(), query.collect::<Result<_, String>>()?))
+        for (name, value) in &self.query {
+            let value = value.fill(fields, |text| text.into())?;
+            query.push(format!("{}={}", in_a_url(name), in_a_url(&value)));
+        }
+        Ok((path.to_owned(), query))
+    }
+
+    /// One in the query that the path ends in does no harm.
+    fn has_an_empty_field_in_the_path(&self, fields: &Fields<'_>) -> Result<bool, String> {
+        const MARK: &str = "\0";
+        let marked =
+            self.path.fill(fields, |text| if text.is_empty() { MARK } else { "" }.into())?;
+        let path = marked.split('?').next().unwrap_or_default();
+        Ok(path.contains(MARK))
     }
 
     fn filled_headers(&self, fields: &Fields<'_>) -> Result<HeaderMap, String> {
-        let header = |(name, value): &(HeaderName, Template)| {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
             let value = value.fill(fields, |text| utf8_percent_encode(text, IN_A_HEADER).into())?;
-            Ok((
-                name.clone(),
-                value.parse().map_err(|_| format!("the header {name} is not valid"))?,
-            ))
-        };
-        self.headers.iter().map(header).collect()
+            let value = value.parse().map_err(|_| format!("the header {name} is not valid"))?;
+            headers.append(name, value);
+        }
+        Ok(headers)
     }
 
     fn body(&self, filter: &Filter, records: &Records) -> Result<Vec<u8>, String> {
@@ -91,23 +93,29 @@ impl Custom {
         let (Some(body), None) = (outputs.next().transpose()?, outputs.next()) else {
             return Err("it must give exactly one value".into());
         };
-        let mut text = Vec::new();
-        match body {
-            Json::Obj(mut fields) if !self.parameters.is_empty() => {
-                for (name, value) in &self.parameters {
-                    jq::Rc::make_mut(&mut fields)
-                        .entry(name.clone().into())
-                        .or_insert(jq::read(value.to_string().as_bytes())?);
-                }
-                jq::write(&mut text, &Json::Obj(fields))?;
-            }
-            _ if !self.parameters.is_empty() => {
-                return Err("it must give an object, for --param to be added to".into());
-            }
-            body => jq::write(&mut text, &body)?,
-        }
-        Ok(text)
+        json_text(&self.with_parameters(body)?)
     }
+
+    /// A field that the request filter has set outranks a parameter.
+    fn with_parameters(&self, body: Json) -> Result<Json, String> {
+        if self.parameters.is_empty() {
+            return Ok(body);
+        }
+        let Json::Obj(mut fields) = body else {
+            return Err("it must give an object, for --param to be added to".into());
+        };
+        for (name, value) in &self.parameters {
+            let value = jq::read(value.to_string().as_bytes())?;
+            jq::Rc::make_mut(&mut fields).entry(name.clone().into()).or_insert(value);
+        }
+        Ok(Json::Obj(fields))
+    }
+}
+
+fn json_text(value: &Json) -> Result<Vec<u8>, String> {
+    let mut text = Vec::new();
+    jq::write(&mut text, value)?;
+    Ok(text)
 }
 
 fn in_a_url(text: &str) -> Cow<'_, str> {
@@ -127,35 +135,31 @@ impl Dialect for Custom {
 
     fn check(&self, record: &[u8]) -> Result<(), String> {
         jq::read(record)?;
-        self.path_and_query(&self.fields(record)?)?;
-        self.filled_headers(&self.fields(record)?).map(drop)
+        let fields = self.fields(record)?;
+        self.path_and_query(&fields)?;
+        self.filled_headers(&fields).map(drop)
     }
 
     fn build(&self, address: &Address, records: &Records) -> Result<Call, String> {
         let fields = self.fields(records.iter().next().unwrap_or_default())?;
         let (path, query) = self.path_and_query(&fields)?;
-        let body = self.request.as_ref().map(|filter| self.body(filter, records)).transpose();
-        let body = body.map_err(|why| format!("--request fails: {why}"))?;
-        let mut call = Call::post(
-            address.below(&path, query),
-            "application/json",
-            body.into_iter().map(Into::into).collect(),
-        );
-        if call.body.is_empty() {
-            call.headers.clear();
+        let url = address.below(&path, query);
+        let mut call =
+            Call { method: self.method.clone(), url, headers: HeaderMap::new(), body: Vec::new() };
+        if let Some(filter) = &self.request {
+            let body =
+                self.body(filter, records).map_err(|why| format!("--request fails: {why}"))?;
+            call.body.push(body.into());
+            call.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         call.headers.extend(self.filled_headers(&fields)?);
-        Ok(Call { method: self.method.clone(), ..call })
+        Ok(call)
     }
 
     fn read(&self, records: &Records, body: Vec<u8>) -> Result<Answer, Wrong> {
         let reply = jq::read(&body).map_err(|why| Wrong::unexpected(why, &body))?;
-        let line = |output: Result<Json, String>| {
-            let mut line = Vec::new();
-            output.and_then(|value| jq::write(&mut line, &value)).map(|()| line)
-        };
-        let results =
-            self.response.run(reply, sent(records)?).map(line).collect::<Result<Vec<_>, _>>();
+        let outputs = self.response.run(reply, sent(records)?);
+        let results: Result<Vec<_>, _> = outputs.map(|output| json_text(&output?)).collect();
         let mut results =
             results.map_err(|why| Wrong::unexpected(format!("--response fails: {why}"), &body))?;
         match &self.into {
@@ -171,15 +175,11 @@ impl Dialect for Custom {
     }
 
     fn secrets(&self) -> Vec<String> {
-        let values = self
-            .query
-            .iter()
-            .map(|(_, value)| value)
-            .chain(self.headers.iter().map(|(_, value)| value));
-        let fixed =
-            values.flat_map(Template::fixed_text).chain(self.path.fixed_text().flat_map(|text| {
-                text.split(['&', '?']).filter_map(|pair| Some(pair.split_once('=')?.1))
-            }));
+        let query = self.query.iter().flat_map(|(_, value)| value.fixed_text());
+        let headers = self.headers.iter().flat_map(|(_, value)| value.fixed_text());
+        let pairs_in_path = self.path.fixed_text().flat_map(|text| text.split(['&', '?']));
+        let values_in_path = pairs_in_path.filter_map(|pair| Some(pair.split_once('=')?.1));
+        let fixed = query.chain(headers).chain(values_in_path);
         fixed.flat_map(|text| [text.to_owned(), in_a_url(text).into()]).collect()
     }
 

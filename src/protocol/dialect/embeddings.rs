@@ -82,6 +82,19 @@ impl Embeddings {
     }
 }
 
+/// The length that these all have, if they are sound. `None` if there are none.
+fn common_length(found: &[&[u8]]) -> Result<Option<usize>, String> {
+    if found.iter().any(|vector| vectors::is_all_zeros(vector)) {
+        return Err("a vector is all zeros".into());
+    }
+    let mut lengths = found.iter().map(|vector| vectors::length(vector));
+    let first = lengths.next();
+    if lengths.any(|length| Some(length) != first) {
+        return Err("the vectors have different lengths".into());
+    }
+    Ok(first)
+}
+
 impl Dialect for Embeddings {
     fn ping_url(&self, address: &Address) -> Url {
         match self.flavour {
@@ -98,29 +111,22 @@ impl Dialect for Embeddings {
     fn build(&self, address: &Address, records: &Records) -> Result<Call, String> {
         let texts =
             records.iter().map(|record| self.text.text_for(record)).collect::<Result<_, _>>()?;
-        let (url, key) = match self.flavour {
+        let (url, field) = match self.flavour {
             Flavour::OpenAi => (address.openai("/embeddings"), "input"),
             Flavour::Tei => (address.api_root("/embed", "/embed"), "inputs"),
             Flavour::Ollama => (address.api_root("/api/embed", "/api/embed"), "input"),
         };
-        Ok(Call::post_json(url, &self.parameters, (key, texts)))
+        Ok(Call::post_json(url, &self.parameters, field, texts))
     }
 
     fn read(&self, records: &Records, body: Vec<u8>) -> Result<Answer, Wrong> {
         let (skeleton, lifted) = vectors::lift(&body);
         let (places, usage) = self.parse(&skeleton).map_err(|why| Wrong::unexpected(why, &body))?;
         let vector = |place: &Lifted| place.and_then(|(place,)| lifted.get(place)).map(Cow::as_ref);
-        let found: Vec<&[u8]> = places
-            .iter()
-            .map(vector)
-            .collect::<Option<_>>()
-            .ok_or("a vector is null".to_owned())?;
-        let vector_length = found.first().map(|vector| vectors::length(vector));
-        if found.iter().any(|vector| vectors::is_all_zeros(vector)) {
-            return Err("a vector is all zeros".to_owned().into());
-        } else if found.iter().any(|vector| Some(vectors::length(vector)) != vector_length) {
-            return Err("the vectors have different lengths".to_owned().into());
-        }
+        let Some(found) = places.iter().map(vector).collect::<Option<Vec<_>>>() else {
+            return Err("a vector is null".to_owned().into());
+        };
+        let vector_length = common_length(&found)?;
         Ok(Answer { usage, vector_length, ..self.into.add_all(records, &found)? })
     }
 
@@ -132,6 +138,8 @@ impl Dialect for Embeddings {
     }
 
     fn vector_length_in(&self, result: &[u8]) -> Option<usize> {
-        Some(vectors::length(Fields::parse(result).ok()?.get(&self.into.0)?.get().as_bytes()))
+        let fields = Fields::parse(result).ok()?;
+        let vector = fields.get(&self.into.0)?;
+        Some(vectors::length(vector.get().as_bytes()))
     }
 }

@@ -1,15 +1,11 @@
 //! Feeds damaged replies and settings to the protocol's parsers.
 
 use fastrand::Rng;
-use serde::de::IgnoredAny;
 
+use super::framing::is_json;
 use super::{Framing, Template, vectors};
 use crate::damage::{damaged, seeds};
 use crate::protocol::{Address, Header, Rule};
-
-fn is_json(text: &[u8]) -> bool {
-    serde_json::from_slice::<IgnoredAny>(text).is_ok()
-}
 
 #[test]
 fn a_damaged_reply_never_passes_as_sound() {

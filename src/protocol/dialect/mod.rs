@@ -16,6 +16,7 @@ use bytes::Bytes;
 use chunkrelay_actors::{FailureKind, Records, Reply};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, StatusCode, Url};
+use serde_json::Value;
 
 pub use self::chat::Chat;
 pub use self::custom::Custom;
@@ -26,6 +27,9 @@ pub use self::result_field::ResultField;
 pub use self::template::Template;
 use super::index::Index;
 use super::{Address, Usage};
+
+/// Enough for the quotation in an error message.
+const MOST_QUOTED_BYTES: usize = 4096;
 
 pub trait Dialect: Send + Sync {
     fn ping_url(&self, address: &Address) -> Url;
@@ -87,21 +91,18 @@ impl Call {
         Self { method: Method::POST, url, headers, body }
     }
 
-    /// `own` is the field that carries the records, which no extra parameter can replace.
-    fn post_json(url: Url, parameters: &Parameters, own: (&str, serde_json::Value)) -> Self {
+    /// `field` carries the records, so no parameter can replace it.
+    fn post_json(url: Url, parameters: &Parameters, field: &str, records: Value) -> Self {
         let mut object = parameters.clone();
-        object.insert(own.0.into(), own.1);
-        Self::post(
-            url,
-            "application/json",
-            vec![serde_json::Value::Object(object).to_string().into()],
-        )
+        object.insert(field.into(), records);
+        Self::post(url, "application/json", vec![Value::Object(object).to_string().into()])
     }
 }
 
 /// Fields that go into every request's body.
-pub type Parameters = serde_json::Map<String, serde_json::Value>;
+pub type Parameters = serde_json::Map<String, Value>;
 
+/// What a sound reply came to.
 pub struct Answer {
     pub reply: Reply,
     pub usage: Usage,
@@ -141,6 +142,6 @@ impl Wrong {
 
     pub(super) fn unexpected(why: impl std::fmt::Display, body: &[u8]) -> Self {
         let what = format!("the reply is not as expected ({why})");
-        Self { text: body[..body.len().min(4096)].into(), ..what.into() }
+        Self { text: body[..body.len().min(MOST_QUOTED_BYTES)].into(), ..what.into() }
     }
 }

@@ -4,6 +4,7 @@ use chunkrelay_actors::Records;
 use reqwest::{StatusCode, Url};
 
 use super::framing::is_json;
+use super::result_field::fields_of;
 use super::{Address, Answer, Call, Dialect, Framing, ResultField, Wrong};
 
 #[derive(Default)]
@@ -19,15 +20,15 @@ impl Dialect for Native {
     }
 
     fn check(&self, record: &[u8]) -> Result<(), String> {
-        self.into.as_ref().map_or(Ok(()), |_| super::result_field::fields_of(record).map(drop))
+        if self.into.is_some() {
+            fields_of(record)?;
+        }
+        Ok(())
     }
 
     fn build(&self, address: &Address, records: &Records) -> Result<Call, String> {
-        Ok(Call::post(
-            address.url_or("/process"),
-            self.framing.content_type(),
-            records.segments().collect(),
-        ))
+        let url = address.url_or("/process");
+        Ok(Call::post(url, self.framing.content_type(), records.segments().collect()))
     }
 
     fn read(&self, records: &Records, body: Vec<u8>) -> Result<Answer, Wrong> {

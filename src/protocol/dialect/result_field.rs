@@ -21,10 +21,8 @@ impl ResultField {
         if results.len() != records.len() {
             return Err(Wrong::count(records.len(), results.len()));
         }
-        let added: usize = results
-            .iter()
-            .map(|result| result.as_ref().len() + self.0.len() + r#","":"#.len())
-            .sum();
+        let name_bytes = self.0.len() + r#","":"#.len();
+        let added: usize = results.iter().map(|result| name_bytes + result.as_ref().len()).sum();
         let mut lines = Vec::with_capacity(records.byte_len() + added);
         for (record, result) in records.iter().zip(results) {
             self.add(&mut lines, record, result.as_ref())?;

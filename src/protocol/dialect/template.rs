@@ -6,13 +6,17 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::result_field::fields_of;
 use crate::records::{Fields, text_of};
 
+/// An escaped brace, `{{name}}` or `{name}`.
 #[expect(clippy::expect_used, reason = "the pattern is a constant")]
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     let name = r#"([^{}"':\s](?:[^{}":\n]*[^{}":\s])?)"#;
     Regex::new(&format!(r"\\\{{|\{{\{{ *{name} *\}}\}}|\{{{name}\}}")).expect("a valid pattern")
 });
+
+const MOST_NAMES_LISTED: usize = 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Template(Vec<Piece>);
@@ -25,13 +29,14 @@ enum Piece {
 
 impl Template {
     pub fn parse(text: &str) -> Self {
-        let (mut pieces, mut done) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut done = 0;
         for found in PLACEHOLDER.captures_iter(text) {
             pieces.push(Piece::Text(text[done..found.get_match().start()].into()));
-            let name = found.get(1).or(found.get(2));
-            pieces.push(
-                name.map_or(Piece::Text("{".into()), |name| Piece::Field(name.as_str().into())),
-            );
+            pieces.push(match found.get(1).or(found.get(2)) {
+                Some(name) => Piece::Field(name.as_str().into()),
+                None => Piece::Text("{".into()),
+            });
             done = found.get_match().end();
         }
         pieces.push(Piece::Text(text[done..].into()));
@@ -47,14 +52,16 @@ impl Template {
     }
 
     pub fn into_field_names(self) -> impl Iterator<Item = String> {
-        self.0
-            .into_iter()
-            .filter_map(|piece| if let Piece::Field(name) = piece { Some(name) } else { None })
+        self.0.into_iter().filter_map(|piece| match piece {
+            Piece::Field(name) => Some(name),
+            Piece::Text(_) => None,
+        })
     }
 
     pub(super) fn fixed_text(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|piece| {
-            if let Piece::Text(text) = piece { Some(text.as_str()) } else { None }
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Text(text) => Some(text.as_str()),
+            Piece::Field(_) => None,
         })
     }
 
@@ -68,17 +75,7 @@ impl Template {
         for piece in &self.0 {
             match piece {
                 Piece::Text(plain) => text += plain,
-                Piece::Field(name) => match fields.get(name) {
-                    Some(value) if value.get() == "null" => {
-                        return Err(format!("its field {name:?} is null"));
-                    }
-                    Some(value) => text += &escape(&text_of(value)),
-                    None => {
-                        let names: Vec<_> =
-                            fields.0.iter().map(|(name, _)| name).take(20).collect();
-                        return Err(format!("it has no field {name:?}, only {names:?}"));
-                    }
-                },
+                Piece::Field(name) => text += &escape(&text_in(fields, name)?),
             }
         }
         Ok(text)
@@ -86,7 +83,19 @@ impl Template {
 
     /// The text for a model. APIs refuse an empty one, and a whole batch with it.
     pub(super) fn text_for(&self, record: &[u8]) -> Result<String, String> {
-        let text = self.fill(&super::result_field::fields_of(record)?, |text| text.into())?;
+        let text = self.fill(&fields_of(record)?, |text| text.into())?;
         if text.trim().is_empty() { Err("its text is empty".into()) } else { Ok(text) }
+    }
+}
+
+fn text_in<'a>(fields: &'a Fields<'_>, name: &str) -> Result<Cow<'a, str>, String> {
+    match fields.get(name) {
+        Some(value) if value.get() == "null" => Err(format!("its field {name:?} is null")),
+        Some(value) => Ok(text_of(value)),
+        None => {
+            let names: Vec<_> =
+                fields.0.iter().map(|(name, _)| name).take(MOST_NAMES_LISTED).collect();
+            Err(format!("it has no field {name:?}, only {names:?}"))
+        }
     }
 }

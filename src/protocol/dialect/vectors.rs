@@ -5,7 +5,9 @@ use std::borrow::Cow;
 
 /// `body` with each array of numbers replaced by `[N]`, and those arrays in order.
 pub(super) fn lift(body: &[u8]) -> (Vec<u8>, Vec<Cow<'_, [u8]>>) {
-    let (mut skeleton, mut vectors, mut rest) = (Vec::new(), Vec::new(), body);
+    let mut skeleton = Vec::new();
+    let mut vectors = Vec::new();
+    let mut rest = body;
     while let Some(start) = memchr::memchr2(b'"', b'[', rest) {
         skeleton.extend_from_slice(&rest[..start]);
         rest = &rest[start..];
@@ -24,6 +26,7 @@ pub(super) fn lift(body: &[u8]) -> (Vec<u8>, Vec<Cow<'_, [u8]>>) {
     (skeleton, vectors)
 }
 
+/// How long the JSON string at the start of `text` is, quotes included.
 fn string_length(text: &[u8]) -> usize {
     let mut length = 1;
     while let Some(&byte) = text.get(length) {
@@ -38,8 +41,8 @@ fn string_length(text: &[u8]) -> usize {
 /// How long the array of numbers at the start of `text` is, and that array without white space.
 fn vector_at(text: &[u8]) -> Option<(usize, Cow<'_, [u8]>)> {
     let inside = text.strip_prefix(b"[")?;
-    let array =
-        &text[..memchr::memchr2(b']', b'[', inside).filter(|&end| inside[end] == b']')? + 2];
+    let end = memchr::memchr2(b']', b'[', inside).filter(|&end| inside[end] == b']')?;
+    let array = &text[..end + "[]".len()];
     if is_plain(array) {
         return Some((array.len(), array.into()));
     }
@@ -53,8 +56,8 @@ fn vector_at(text: &[u8]) -> Option<(usize, Cow<'_, [u8]>)> {
 fn is_plain(array: &[u8]) -> bool {
     let fits = |earlier: u8, before: u8, byte: u8, after: u8| {
         let is_digit = |byte: u8| byte.wrapping_sub(b'0') < 10;
-        let (opens, is_e) =
-            (|byte| (byte == b',') | (byte == b'['), |byte: u8| byte | 0x20 == b'e');
+        let opens = |byte: u8| (byte == b',') | (byte == b'[');
+        let is_e = |byte: u8| byte | 0x20 == b'e';
         let is_leading_zero =
             (byte == b'0') & is_digit(after) & (opens(before) | (before == b'-') & opens(earlier));
         let is_point = (byte == b'.') & is_digit(before) & (opens(earlier) | (earlier == b'-'));
@@ -82,10 +85,9 @@ pub(super) fn length(vector: &[u8]) -> usize {
 }
 
 pub(super) fn is_all_zeros(vector: &[u8]) -> bool {
-    let numbers = vector[1..vector.len() - 1].split(|&byte| byte == b',');
-    !numbers
-        .filter_map(|number| str::from_utf8(number).ok()?.parse::<f64>().ok())
-        .any(|number| number != 0.0)
+    let texts = vector[1..vector.len() - 1].split(|&byte| byte == b',');
+    let mut numbers = texts.filter_map(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
+    numbers.all(|number| number == 0.0)
 }
 
 #[test]
