@@ -48,8 +48,8 @@ pub use chunkrelay_actors::{
 };
 pub use consolidate::{Inspection, Link};
 pub use hub::{
-    ChildOverview, Delivery, Hub, HubError, HubSettings, Job, JobFilter, JobKind, JobPage, JobView,
-    Overview, PushOptions, Reject, RejectPage, Retried, ServerOverview, Stage,
+    Delivery, Hub, HubError, HubSettings, Job, JobKind, JobView, PushOptions, Reject, RejectPage,
+    Retried, Stage,
 };
 pub use protocol::JobStatus;
 pub use relay::{Error, Output, Rejected, Relay, RelayBuilder};

@@ -5,10 +5,11 @@
 
 use std::error::Error;
 use std::fs::File;
+use std::future::ready;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 
 use chunkrelay::{Bytes, Relay, WorkError, Worker};
-use futures_util::stream;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -29,19 +30,27 @@ fn add_one(line: &[u8]) -> Result<Vec<u8>, WorkError> {
     Ok(serde_json::to_vec(&record)?)
 }
 
-fn write_all(
-    results: impl Iterator<Item = Result<Bytes, chunkrelay::Error>>,
-    path: &str,
-) -> Result<(), Box<dyn Error>> {
-    let mut output = BufWriter::with_capacity(BUFFER_BYTES, File::create(path)?);
-    for result in results {
+type Failure = Box<dyn Error>;
+
+fn relay_file(call: &str, input: &str, output: &str, urls: &[&str]) -> Result<(), Failure> {
+    let relay = Relay::builder().servers(urls).start()?;
+    let input = BufReader::with_capacity(BUFFER_BYTES, File::open(input)?);
+    let records = input.split(b'\n').map_while(Result::ok);
+    let mut output = BufWriter::with_capacity(BUFFER_BYTES, File::create(output)?);
+    let mut write = |result: Result<Bytes, chunkrelay::Error>| -> Result<(), Failure> {
         output.write_all(&result?)?;
-        output.write_all(b"\n")?;
+        Ok(output.write_all(b"\n")?)
+    };
+    if call == "iter" {
+        relay.iter(records).try_for_each(write)?;
+    } else {
+        let results = relay.stream(stream::iter(records)).map(Ok);
+        futures_executor::block_on(results.try_for_each(|result| ready(write(result))))?;
     }
     Ok(output.flush()?)
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<(), Failure> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["serve", address] => {
@@ -51,14 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
         }
         [call @ ("iter" | "stream"), input, output, urls @ ..] => {
-            let relay = Relay::builder().servers(urls).start()?;
-            let input = BufReader::with_capacity(BUFFER_BYTES, File::open(input)?);
-            let records = input.split(b'\n').map_while(Result::ok);
-            if *call == "iter" {
-                return write_all(relay.iter(records), output);
-            }
-            let results = Box::pin(relay.stream(stream::iter(records)));
-            write_all(futures_executor::block_on_stream(results), output)
+            relay_file(call, input, output, urls)
         }
         _ => Err("usage: library iter|stream INPUT OUTPUT URL... | serve ADDRESS".into()),
     }

@@ -72,11 +72,6 @@ impl Column {
     }
 }
 
-/// Prints the request of a dry run.
-pub(super) fn show(text: &str) {
-    let _ = super::stdout::print(text);
-}
-
 #[test]
 fn columns_line_up_and_empty_ones_are_left_out() {
     let mut table = Table::new(["name", "unused", ">n"]);

@@ -8,10 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use chunkrelay_actors::{Feed, Results};
 use futures_executor::{block_on, block_on_stream};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 
 use super::Error;
-use super::stream::{BLOCK_BYTES, add_line, send_block, through};
+use super::stream::{BLOCK_BYTES, add_line, batches, send_block};
 
 /// After a small block, the next gets this long to grow.
 const GATHERING_TIME: Duration = Duration::from_micros(200);
@@ -33,7 +33,7 @@ where
             gather(records, &block, bell)
         })
     }));
-    let mut results = block_on_stream(Box::pin(through(async { Ok(()) }, results)));
+    let mut results = block_on_stream(Box::pin(batches(async { Ok(()) }, results))).flatten();
     std::iter::from_fn(move || match results.next() {
         // A panic in the input must not look like its end.
         None => reader
@@ -61,9 +61,15 @@ fn gather(
         let mut block = lock(block);
         let was_empty = block.is_empty();
         add_line(&mut block, record.as_ref(), index)?;
-        let should_ring = was_empty || block.len() >= BLOCK_BYTES;
+        let is_full = block.len() >= BLOCK_BYTES;
         drop(block);
-        if should_ring && bell.blocking_send(()).is_err() {
+        // A ring that has not been heard yet serves for this record too.
+        let is_heard = if is_full {
+            bell.blocking_send(()).is_ok()
+        } else {
+            !was_empty || bell.try_send(()) != Err(TrySendError::Closed(()))
+        };
+        if !is_heard {
             break;
         }
     }

@@ -119,7 +119,8 @@ impl Relay {
         S::Item: AsRef<[u8]>,
     {
         let (feed, results) = self.open_lane();
-        stream::through(stream::feed_from(records, feed), results)
+        stream::batches(stream::feed_from(records, feed), results)
+            .flat_map(futures_util::stream::iter)
     }
 
     /// [`Relay::stream`] for plain threads. `records` is read on a thread of its own, so results

@@ -13,11 +13,11 @@ use crate::records::{LineBreak, push_line};
 
 pub(super) const BLOCK_BYTES: usize = 256 << 10;
 
-/// A lane's results, one by one. Asking for them also drives `feeding`, whose error comes last.
-pub(super) fn through(
+/// A lane's results. Asking for them also drives `feeding`, whose error comes last.
+pub(super) fn batches(
     feeding: impl Future<Output = Result<(), Error>>,
     results: Results,
-) -> impl Stream<Item = Result<Bytes, Error>> {
+) -> impl Stream<Item = Batch> {
     let feeding = Box::pin(maybe_done(feeding));
     let batches = stream::unfold(Some((feeding, results)), |state| async {
         let (mut feeding, mut results) = state?;
@@ -37,7 +37,7 @@ pub(super) fn through(
         };
         Some((Batch([Err(error)].into()), None))
     });
-    batches.flat_map(stream::iter).fuse()
+    batches.fuse()
 }
 
 /// Sends whatever is ready as one block, so a fast input moves in bulk and a slow one at once.
@@ -46,16 +46,20 @@ where
     S: Stream,
     S::Item: AsRef<[u8]>,
 {
-    let mut records = pin!(records.zip(stream::iter(0..)).fuse());
-    while let Some((first, index)) = records.next().await {
+    let mut records = pin!(records.fuse());
+    let mut index = 0;
+    let mut add = |block: &mut Vec<u8>, record: S::Item| {
+        index += 1;
+        add_line(block, record.as_ref(), index - 1)
+    };
+    while let Some(first) = records.next().await {
         let mut block = Vec::new();
-        let mut added = add_line(&mut block, first.as_ref(), index);
-        drop(first);
+        let mut added = add(&mut block, first);
         while added.is_ok()
             && block.len() < BLOCK_BYTES
-            && let Some(Some((next, index))) = records.next().now_or_never()
+            && let Some(Some(next)) = records.next().now_or_never()
         {
-            added = add_line(&mut block, next.as_ref(), index);
+            added = add(&mut block, next);
         }
         send_block(&mut feed, block).await?;
         added?;
@@ -85,7 +89,7 @@ fn lines_of(Part { first, records, result }: Part) -> Result<Bytes, Error> {
 }
 
 /// Replies and errors. It cuts each reply into lines only as they are asked for.
-struct Batch(VecDeque<Result<Bytes, Error>>);
+pub(super) struct Batch(VecDeque<Result<Bytes, Error>>);
 
 impl Iterator for Batch {
     type Item = Result<Bytes, Error>;

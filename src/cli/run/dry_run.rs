@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use chunkrelay_actors::Records;
 
 use crate::batch::{self, Plan};
-use crate::cli::{Abort, Exit, table};
+use crate::cli::{Abort, Exit, stdout};
 use crate::protocol::{Address, Protocol};
 use crate::records;
 
@@ -36,6 +36,6 @@ pub(super) fn main(
         return Err("the input holds no record, so there is no request".into());
     }
     let local = "http://127.0.0.1".parse()?;
-    table::show(&protocol.describe(server.unwrap_or(&local), &chunk)?);
+    stdout::print(&protocol.describe(server.unwrap_or(&local), &chunk)?)?;
     Ok(Exit::Done)
 }
