@@ -109,7 +109,10 @@ impl Destination {
         let Self { output, rejects } = self;
         Ok(match (output, conversion) {
             (Output::File(journal, claim), _) => {
-                let sinks = journal.check(checkpoint, rejects.sparing_older())?;
+                let mut sinks = journal.check(checkpoint, rejects.sparing_older())?;
+                if conversion.is_some() {
+                    sinks.records.stay_cached();
+                }
                 Claimed {
                     sinks,
                     last_step: conversion.map_or(LastStep::Rename, LastStep::Convert),

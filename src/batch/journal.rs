@@ -139,7 +139,7 @@ impl Sinks {
     /// place, so a conversion that fails costs no work.
     pub fn finish_as<T>(
         mut self,
-        convert: impl FnOnce(&dyn Fn() -> io::Result<Box<dyn Read>>, &dyn DiskFile) -> io::Result<T>,
+        convert: impl FnOnce(&dyn Fn() -> io::Result<Box<dyn Read>>, &mut Log) -> io::Result<T>,
     ) -> Result<T, Error> {
         let journal = self
             .journal
@@ -150,7 +150,7 @@ impl Sinks {
         let partial = journal.partial();
         self.records = Log::file(journal.converting(), disk.clone());
         let lines = || disk.read(&partial)?.ok_or_else(|| io::ErrorKind::NotFound.into());
-        let converted = convert(&lines, self.records.open()?.as_ref()).map_err(|error| {
+        let converted = convert(&lines, &mut self.records).map_err(|error| {
             let _ = disk.remove(&journal.converting());
             Error::writing(&journal.output)(error)
         })?;

@@ -1,10 +1,9 @@
 //! How finished results become the output.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{Read, Seek};
 
 use super::Error;
-use super::disk::DiskFile;
 use super::journal::Sinks;
 use super::log::Log;
 use crate::records::{Conversion, Converted};
@@ -22,7 +21,7 @@ impl LastStep {
         match self {
             Self::Rename => sinks.finish().map(|()| Converted::default()),
             Self::Convert(conversion) => {
-                sinks.finish_as(|lines, output| conversion.write(lines, Appender(output)))
+                sinks.finish_as(|lines, output| conversion.write(lines, output))
             }
             Self::ConvertSpool(conversion, spool, mut stream) => {
                 let lines = || {
@@ -30,22 +29,8 @@ impl LastStep {
                     lines.rewind().map(|()| Box::new(lines) as Box<dyn Read>)
                 };
                 sinks.finish()?;
-                conversion
-                    .write(&lines, Appender(stream.open()?.as_ref()))
-                    .map_err(Error::writing(&stream.path))
+                conversion.write(&lines, &mut stream).map_err(Error::writing(&stream.path))
             }
         }
-    }
-}
-
-struct Appender<'a>(&'a dyn DiskFile);
-
-impl Write for Appender<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.append(&[bytes]).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! A file or stream that a run only appends to.
 
 use std::hash::Hasher;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ pub(super) struct Log {
     /// A file is opened late, so that a run with no rejects leaves no rejects file.
     file: Option<Arc<dyn DiskFile>>,
     spares_older: bool,
+    stays_cached: bool,
     bytes: u64,
     hasher: Box<XxHash3_64>,
 }
@@ -39,12 +40,25 @@ impl Log {
     }
 
     fn unopened(path: PathBuf, disk: Option<Arc<dyn Disk>>) -> Self {
-        Self { path, disk, file: None, spares_older: false, bytes: 0, hasher: Box::default() }
+        Self {
+            path,
+            disk,
+            file: None,
+            spares_older: false,
+            stays_cached: false,
+            bytes: 0,
+            hasher: Box::default(),
+        }
     }
 
     /// Until this run has finished, what the file holds now still belongs to the older output.
     pub fn sparing_older(self) -> Self {
         Self { spares_older: true, ..self }
+    }
+
+    /// For a file that is about to be read again.
+    pub fn stay_cached(&mut self) {
+        self.stays_cached = true;
     }
 
     pub fn remove_older(&self) -> Result<(), Error> {
@@ -92,7 +106,7 @@ impl Log {
             pieces.iter().for_each(|piece| self.count(piece));
         }
         file.append(pieces).map_err(Error::writing(&self.path))?;
-        if self.bytes / EVICT_BYTES > before / EVICT_BYTES {
+        if !self.stays_cached && self.bytes / EVICT_BYTES > before / EVICT_BYTES {
             file.evict(self.bytes - self.bytes % EVICT_BYTES);
         }
         Ok(())
@@ -159,6 +173,20 @@ impl Log {
         while let read @ 1.. = start.read(&mut buffer).map_err(refuse)? {
             take(self, &buffer[..read])?;
         }
+        Ok(())
+    }
+}
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.append(&[bytes]) {
+            Ok(()) => Ok(bytes.len()),
+            Err(Error::Write { cause, .. }) => Err(cause),
+            Err(other) => Err(io::Error::other(other)),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

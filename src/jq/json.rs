@@ -37,7 +37,7 @@ pub fn read(text: &[u8]) -> Result<Json, String> {
             .get()
             .strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'))
-            .filter(|text| !text.contains('\\'));
+            .filter(|text| memchr::memchr(b'\\', text.as_bytes()).is_none());
         object.insert(
             name,
             plain.map_or_else(|| parse(value.get().as_bytes()), |plain| Ok(slice_of(plain)))?,

@@ -17,17 +17,18 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 impl<'a> Fields<'a> {
     pub fn parse(object: &'a [u8]) -> serde_json::Result<Self> {
         let mut fields = Self(Vec::with_capacity(16));
-        fields.read(object).map(|()| fields)
+        // Checking UTF-8 once is much quicker than checking each string.
+        match simdutf8::basic::from_utf8(object) {
+            Ok(text) => fields.read(text)?,
+            Err(_) => fields.read_from(serde_json::Deserializer::from_slice(object))?,
+        }
+        Ok(fields)
     }
 
     /// Replaces these with the fields of `object`, in the same memory.
-    pub fn read(&mut self, object: &'a [u8]) -> serde_json::Result<()> {
+    pub fn read(&mut self, object: &'a str) -> serde_json::Result<()> {
         self.0.clear();
-        // Checking UTF-8 once is much quicker than checking each string.
-        match simdutf8::basic::from_utf8(object) {
-            Ok(text) => self.read_from(serde_json::Deserializer::from_str(text)),
-            Err(_) => self.read_from(serde_json::Deserializer::from_slice(object)),
-        }
+        self.read_from(serde_json::Deserializer::from_str(object))
     }
 
     fn read_from(
@@ -58,7 +59,7 @@ impl<'a> Fields<'a> {
 pub fn text_of(value: &RawValue) -> Cow<'_, str> {
     let json = value.get();
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(plain) if !plain.contains('\\') => plain.into(),
+        Some(plain) if memchr::memchr(b'\\', plain.as_bytes()).is_none() => plain.into(),
         // Half a surrogate pair has no text, so its escapes are kept.
         Some(escaped) => serde_json::from_str(json).map_or(escaped.into(), |Text(text)| text),
         None => json.into(),

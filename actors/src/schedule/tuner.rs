@@ -11,9 +11,9 @@ use crate::PoolConfig;
 
 const FIRST_RECORDS: usize = 8;
 const MOST_SLOTS: usize = 256;
-/// A chunk that is quicker and smaller than this is mostly overhead.
+/// A chunk that is quicker and smaller than this is mostly overhead, such as starting a process.
 const WORTHWHILE_TIME: Duration = Duration::from_millis(20);
-const WORTHWHILE_BYTES: usize = 512 << 10;
+const WORTHWHILE_BYTES: usize = 2 << 20;
 /// When requests are rationed, each should carry all that it reasonably can.
 const WORTHWHILE_TIME_WHEN_METERED: Duration = Duration::from_secs(2);
 /// A longer chunk makes a failure, and the end of the run, too costly.

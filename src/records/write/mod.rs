@@ -4,6 +4,8 @@
 #[cfg(feature = "parquet")]
 mod columns;
 mod delimited;
+mod gzip;
+mod parallel;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod rows;
@@ -18,6 +20,7 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 use self::delimited::Style;
+use self::gzip::Gzip;
 use self::rows::Rows;
 use super::{Compression, Fields, Format};
 
@@ -44,7 +47,7 @@ pub struct Converted {
     pub formulas_escaped: u64,
 }
 
-/// Opens the lines from their start.
+/// Opens the lines from their start. Each ends in a newline.
 type Reopen<'a> = &'a dyn Fn() -> io::Result<Box<dyn Read>>;
 
 impl Conversion {
@@ -80,8 +83,7 @@ impl Conversion {
         match self.compression {
             None => converted = self.write_plain(lines, &mut output)?,
             Some(Compression::Gzip) => {
-                let mut packer =
-                    flate2::write::GzEncoder::new(&mut output, flate2::Compression::new(4));
+                let mut packer = Gzip::start(&mut output)?;
                 converted = self.write_plain(lines, &mut packer)?;
                 packer.finish()?;
             }

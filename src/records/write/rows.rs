@@ -1,21 +1,18 @@
-//! Reads finished lines as rows of named values, in batches, on every core.
+//! Reads finished lines as rows of named values, in batches.
 
-use std::collections::VecDeque;
+use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
-use std::thread;
 
-use chunkrelay_actors::Records;
+use bytes::Bytes;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::parallel::map_in_order;
 use super::{Reopen, VALUE_COLUMN};
-use crate::machine::{cores, outcome_of};
 use crate::records::Fields;
 
 const BATCH_BYTES: usize = 1 << 20;
 /// A missing field takes room too, so short rows of a wide table come in smaller batches.
-const BATCH_CELLS: usize = 512 << 10;
-/// More than this would only wait for the one thread that writes.
-const MOST_THREADS: usize = 8;
+const BATCH_CELLS: usize = 1 << 20;
 
 pub(super) struct Rows<'a> {
     pub lines: Reopen<'a>,
@@ -24,57 +21,61 @@ pub(super) struct Rows<'a> {
 }
 
 pub(super) struct Batch {
-    lines: Records,
+    lines: Bytes,
     are_plain: bool,
 }
 
 impl Rows<'_> {
-    /// Gives each batch to `work`, several at once, and what they come to to `take`, in order.
+    /// Gives several batches at once to `work`, and its results to `take` in their order.
     pub fn map<T: Send>(
         &self,
         columns: usize,
         work: impl Fn(&Batch) -> io::Result<T> + Sync,
-        mut take: impl FnMut(T) -> io::Result<()>,
+        take: impl FnMut(T) -> io::Result<()>,
     ) -> io::Result<()> {
-        let most_running = cores().min(MOST_THREADS) + 1;
         let most_rows = (BATCH_CELLS / columns.max(1)).max(1);
         let mut source = BufReader::new((self.lines)()?);
-        let work = &work;
-        thread::scope(|scope| {
-            let mut running = VecDeque::new();
-            while let Some(mut lines) = next_lines(&mut source)? {
-                while !lines.is_empty() {
-                    let batch =
-                        Batch { lines: lines.take_front(most_rows), are_plain: self.are_plain };
-                    running.push_back(
-                        thread::Builder::new().spawn_scoped(scope, move || work(&batch))?,
-                    );
-                    let excess = running.len().saturating_sub(most_running);
-                    running.drain(..excess).try_for_each(|oldest| take(outcome_of(oldest)?))?;
-                }
+        let mut ahead = Bytes::new();
+        let mut next_batch = || {
+            if ahead.is_empty() {
+                ahead = next_lines(&mut source)?;
             }
-            running.into_iter().try_for_each(|oldest| take(outcome_of(oldest)?))
-        })
+            let lines = ahead.split_to(length_of_first(most_rows, &ahead));
+            Ok((!lines.is_empty()).then_some(Batch { lines, are_plain: self.are_plain }))
+        };
+        map_in_order(std::iter::from_fn(|| next_batch().transpose()), |batch| work(&batch), take)
     }
 }
 
-fn next_lines(source: &mut impl BufRead) -> io::Result<Option<Records>> {
+fn next_lines(source: &mut impl BufRead) -> io::Result<Bytes> {
     // The rest of the last line mostly fits in the spare room.
     let mut text = Vec::with_capacity(BATCH_BYTES + BATCH_BYTES / 16);
     source.take(BATCH_BYTES as u64).read_to_end(&mut text)?;
     source.read_until(b'\n', &mut text)?;
-    Ok((!text.is_empty()).then(|| Records::from_lines(text)))
+    Ok(text.into())
+}
+
+fn length_of_first(count: usize, lines: &[u8]) -> usize {
+    let newlines = || memchr::memchr_iter(b'\n', lines);
+    // Counting them is much quicker than finding each.
+    let last = (newlines().count() > count).then(|| newlines().nth(count - 1)).flatten();
+    last.map_or(lines.len(), |newline| newline + 1)
 }
 
 impl Batch {
     pub fn byte_len(&self) -> usize {
-        self.lines.byte_len()
+        self.lines.len()
     }
 
     /// Visits each line as an object. Whatever else a line is, it is kept, in a column of its own.
     pub fn each(&self, mut visit: impl FnMut(&Fields<'_>) -> io::Result<()>) -> io::Result<()> {
+        let text = simdutf8::basic::from_utf8(&self.lines)
+            .map_or_else(|_| String::from_utf8_lossy(&self.lines), Cow::from);
         let mut fields = Fields::default();
-        for line in self.lines.iter() {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', text.as_bytes()) {
+            let line = &text[start..end];
+            start = end + 1;
             if !self.are_plain && fields.read(line).is_ok() {
                 visit(&fields)?;
             } else if self.are_plain || !line.trim_ascii().is_empty() {
@@ -84,10 +85,10 @@ impl Batch {
         Ok(())
     }
 
-    fn value_of(&self, line: &[u8]) -> serde_json::Result<Box<RawValue>> {
-        match serde_json::from_slice(line) {
+    fn value_of(&self, line: &str) -> serde_json::Result<Box<RawValue>> {
+        match serde_json::from_str(line) {
             Ok(json) if !self.are_plain => Ok(json),
-            _ => to_raw_value(&String::from_utf8_lossy(line)),
+            _ => to_raw_value(line),
         }
     }
 }
