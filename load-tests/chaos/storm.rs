@@ -130,9 +130,11 @@ pub fn rage(program: &Path, seed: u64, kills: u64) -> Totals {
 
 impl Storm<'_> {
     fn weather_a_job(&mut self) {
-        let (job, started) = (Job::new(&mut self.random), Instant::now());
+        let job = Job::new(&mut self.random);
+        let started = Instant::now();
         fs::write(self.folder.join("in"), &job.input).unwrap();
-        let (mut run, mut is_interrupted) = (self.start_run(), false);
+        let mut run = self.start_run();
+        let mut is_interrupted = false;
         loop {
             assert!(started.elapsed() < LONGEST_JOB, "job {} does not end", self.totals.jobs);
             std::thread::sleep(Duration::from_millis(self.random.u64(10..120)));

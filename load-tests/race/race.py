@@ -85,8 +85,9 @@ WORKLOADS = {
     "busy": Workload(6000, 500, [{"slots": 1, "record-us": 4000, "blocking-ping": 1}] * 3),
     "oom": Workload(100_000, 500, [paced() | {"oom-over": 200}] * 4),
     "poison": Workload(100_000, 500, [paced() | {"poison": MARKER}] * 4, poisoned=5),
+    "poison-x10": Workload(1_000_000, 500, [paced() | {"poison": MARKER}] * 4, poisoned=5),
 }
-USUAL = [name for name in WORKLOADS if name != "bulk-x10"]  # that one needs 10 GB of disk
+USUAL = [name for name in WORKLOADS if not name.endswith("-x10")]  # those take long, or 10 GB of disk
 
 
 def loopback_only() -> bool:
@@ -397,7 +398,7 @@ def show(name: str, outcome: dict[str, Any]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", default=",".join(USUAL), help="default: %(default)s; also bulk-x10")
+    parser.add_argument("--workloads", default=",".join(USUAL), help="default: %(default)s; also bulk-x10, poison-x10")
     parser.add_argument("--runners", default=",".join(RUNNERS), help="default: %(default)s")
     parser.add_argument("--runs", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--cap", type=float, default=60, help="seconds per run; default: %(default)s")

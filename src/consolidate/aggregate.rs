@@ -14,7 +14,7 @@ use super::graph::{DocumentId, Graph, Stored};
 use super::node::object_from;
 use super::rules::{Step, Type};
 use crate::jq::{self, Json};
-use crate::machine::cores;
+use crate::machine::{cores, outcome_of};
 use crate::records::{ACTION_FIELD, Action, Document, Fields, push_object};
 
 /// A page ends once it has gathered this much or taken this long, so that it holds up other work
@@ -77,9 +77,7 @@ impl<'a> Graph<'a> {
             }
             drop(sender);
             let own = backlog.build_all();
-            let theirs = builders.into_iter().flat_map(|builder| {
-                builder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
+            let theirs = builders.into_iter().flat_map(outcome_of);
             for (place, aggregate) in theirs.chain(own) {
                 match (aggregate, page.get_mut(place)) {
                     (Some(aggregate), Some(slot)) => *slot = Some(aggregate),

@@ -45,8 +45,8 @@ fn embeddings_are_matched_by_index_and_their_tokens_are_totalled() {
         ("/v1/", "/v1/embeddings"),
         ("/team/v1/embeddings", "/team/v1/embeddings"),
     ] {
-        let (server, folder) =
-            (Mock::new(|request| openai(request, |_| ())), Folder::with_input(texts(50)));
+        let server = Mock::new(|request| openai(request, |_| ()));
+        let folder = Folder::with_input(texts(50));
         let line = format!(
             "run in --api openai-embeddings --model small --param user=etl --param n=1 --server {}{given}",
             server.url
@@ -215,12 +215,10 @@ fn any_batch_api_is_described_by_two_filters() {
     let server = Mock::new(|request| {
         Answer::new(200, &json!({"scores": vectors(&body(request)["docs"])}).to_string())
     });
-    let (folder, common) = (
-        Folder::with_input(texts(20)),
-        format!(
-            "run in --server {}/api --path /score --request '{{docs: map(.text)}}'",
-            server.url
-        ),
+    let folder = Folder::with_input(texts(20));
+    let common = format!(
+        "run in --server {}/api --path /score --request '{{docs: map(.text)}}'",
+        server.url
     );
     assert_eq!(
         folder.run(&format!("{common} --response .scores[] --into embedding")).exits(0).stdout,
@@ -253,10 +251,8 @@ fn the_text_of_a_record_is_escaped_in_a_path_a_query_and_a_header() {
 #[test]
 fn an_error_object_is_not_taken_for_results_and_a_key_in_the_query_stays_secret() {
     let server = Mock::new(|request| Answer::new(200, &json!({"error": request.path}).to_string()));
-    let (folder, line) = (
-        Folder::with_input(texts(3)),
-        format!("run in --query key=hunter2 --server {}/x", server.url),
-    );
+    let folder = Folder::with_input(texts(3));
+    let line = format!("run in --query key=hunter2 --server {}/x", server.url);
     let ended = folder.run(&line).exits(1).says("not an array");
     assert!(ended.stdout.is_empty() && !ended.stderr.contains("hunter2"));
     assert!(folder.run(&format!("{line} --dry-run")).stdout.contains("/x?key=***"));
@@ -283,7 +279,8 @@ fn into_adds_the_results_of_our_own_workers_too() {
 
 #[test]
 fn a_dry_run_prints_the_first_request_without_its_key_and_sends_nothing() {
-    let (server, folder) = (Mock::echo(), Folder::with_input(texts(9)));
+    let server = Mock::echo();
+    let folder = Folder::with_input(texts(9));
     let ended = folder.run(&format!(
         "run in -o out --api tei --api-key hunter2 --limit 2 --dry-run --server {}",
         server.url

@@ -26,7 +26,8 @@ fn a_record_that_every_server_refuses_is_rejected_alone() {
         folder.run(&line).exits(3).says("out.rejects.jsonl");
         assert_eq!(folder.read("out"), records(1024).replace("{\"id\":700}\n", ""));
         let rejects = folder.json_lines("out.rejects.jsonl");
-        let (error, server) = (format!("HTTP {status}: not that one"), &rejects[0]["server"]);
+        let error = format!("HTTP {status}: not that one");
+        let server = &rejects[0]["server"];
         assert_eq!(
             rejects,
             [

@@ -96,8 +96,8 @@ fn the_python_worker_in_the_docs_works() {
 #[test]
 fn every_command_has_an_example_and_is_completed() {
     let folder = Folder::new();
-    let (help, script) =
-        (folder.run("--help").stdout, folder.run("completions bash").exits(0).stdout);
+    let help = folder.run("--help").stdout;
+    let script = folder.run("completions bash").exits(0).stdout;
     let listing = help.split("Commands:").nth(1).unwrap().split("\n\n").next().unwrap();
     let commands = Regex::new(r"(?m)^  (\w+)").unwrap();
     for command in commands

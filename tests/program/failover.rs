@@ -102,7 +102,8 @@ fn a_chunk_that_fails_on_one_of_five_servers_is_next_seen_on_the_following_one()
             .exits(0);
         assert_eq!(ended.stdout, records(400));
 
-        let (failed, next) = (servers[failing].seen().remove(3), (failing + 1) % 5);
+        let failed = servers[failing].seen().remove(3);
+        let next = (failing + 1) % 5;
         let again =
             servers[next].seen().into_iter().find(|request| request.body == failed.body).unwrap();
         assert_eq!(again.headers["idempotency-key"], failed.headers["idempotency-key"]);
@@ -125,10 +126,8 @@ fn a_chunk_that_fails_on_one_of_five_servers_is_next_seen_on_the_following_one()
 
 #[test]
 fn a_server_that_drips_its_reply_holds_nothing_up() {
-    let (dripping, healthy) = (
-        Mock::new(|request| request.echo().dripped()),
-        Mock::new(|request| request.echo().after_ms(20)),
-    );
+    let dripping = Mock::new(|request| request.echo().dripped());
+    let healthy = Mock::new(|request| request.echo().after_ms(20));
     let folder = Folder::with_input(records(500));
     let ended =
         folder.run(&format!("run in --chunk-records 20 --server {} {}", dripping.url, healthy.url));

@@ -9,7 +9,8 @@ use crate::support::{Folder, Mock, WorkerProcess, records, request, wait_until};
 
 #[test]
 fn a_name_gives_its_servers_and_they_are_still_called_by_that_name() {
-    let (folder, server) = (Folder::with_input(records(3)), Mock::echo());
+    let folder = Folder::with_input(records(3));
+    let server = Mock::echo();
     let named = server.url.replace("127.0.0.1", "localhost");
     let ended = folder.run(&format!("run in --server dns+{named} --report report")).exits(0);
     assert_eq!(ended.stdout, records(3));
@@ -33,7 +34,8 @@ fn a_worker_told_to_stop_fails_its_ping_and_then_delivers_the_chunk_that_it_has(
     let worker = WorkerProcess::start(&folder, filter);
     // More than a socket's buffers hold.
     let chunk = Arc::new(format!("\"{}\"\n", "x".repeat(30 << 20)));
-    let (url, sent) = (worker.url.clone(), chunk.clone());
+    let url = worker.url.clone();
+    let sent = chunk.clone();
     let client = thread::spawn(move || request(&url, "POST /process", &[], &*sent).unwrap());
     wait_until("the chunk has begun", || folder.has("begun"));
 

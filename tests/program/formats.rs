@@ -266,11 +266,10 @@ fn tables_go_through_pipes() {
 #[test]
 fn a_killed_run_resumes_for_every_pair_of_formats() {
     let lines: String = (0..300).map(|id| format!("{{\"id\":\"{id}\"}}\n")).collect();
-    let (inputs, outputs) = (
-        ["in.jsonl.gz", "in.json", "in.csv", "in.tsv.zst", "in.parquet"],
-        ["o.jsonl.zst", "o.csv.gz", "o.tsv", "o.parquet"],
-    );
-    let (slow, quick) = (Mock::new(|request| request.echo().after_ms(100)), Mock::echo());
+    let inputs = ["in.jsonl.gz", "in.json", "in.csv", "in.tsv.zst", "in.parquet"];
+    let outputs = ["o.jsonl.zst", "o.csv.gz", "o.tsv", "o.parquet"];
+    let slow = Mock::new(|request| request.echo().after_ms(100));
+    let quick = Mock::echo();
     let check = |input: &str, output: &str| {
         let (folder, _) = written(input, &lines, "");
         if input == "in.json" {

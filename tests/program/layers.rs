@@ -33,7 +33,8 @@ fn no_module_uses_one_in_its_own_layer_or_above() {
             continue;
         }
         let top = file.strip_prefix(&source).unwrap().iter().next().unwrap().to_string_lossy();
-        let (own, text) = (top.trim_end_matches(".rs"), std::fs::read_to_string(&file).unwrap());
+        let own = top.trim_end_matches(".rs");
+        let text = std::fs::read_to_string(&file).unwrap();
         for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
             let lists =
                 import.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2)));

@@ -63,7 +63,8 @@ fn it_works_from_plain_threads_and_as_two_stages_of_one_pipeline() {
 
 #[test]
 fn results_come_while_the_input_is_blocked() {
-    let (worker, (sender, receiver)) = (doubler(), mpsc::channel());
+    let worker = doubler();
+    let (sender, receiver) = mpsc::channel();
     let mut results = relay(&worker).iter(receiver);
     sender.send("4").unwrap();
     assert_eq!(results.next().unwrap().unwrap(), "8");
@@ -99,7 +100,8 @@ fn a_panic_in_the_input_is_not_taken_for_its_end() {
 #[tokio::test]
 async fn shutting_down_ends_open_streams_and_frees_the_port() {
     let worker = doubler();
-    let (relay, address) = (relay(&worker), worker.address());
+    let relay = relay(&worker);
+    let address = worker.address();
     let mut results = Box::pin(relay.stream(stream::iter(["1"]).chain(stream::pending())));
     assert_eq!(results.next().await.unwrap().unwrap(), "2");
     relay.shut_down();

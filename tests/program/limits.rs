@@ -115,7 +115,8 @@ fn deep_nesting_is_refused_by_whatever_has_to_look_inside() {
 #[test]
 #[ignore = "waits half a minute"]
 fn a_client_that_stalls_holds_up_nobody_and_is_dropped() {
-    let (worker, hub) = (WorkerProcess::start(&Folder::new(), "--jq ."), HubProcess::start(HUB));
+    let worker = WorkerProcess::start(&Folder::new(), "--jq .");
+    let hub = HubProcess::start(HUB);
     let stall = |(url, path): (&String, &str)| {
         let head =
             format!("POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\n{{");

@@ -147,7 +147,8 @@ fn credentials_go_to_their_own_server_and_stay_out_of_every_file_and_log() {
         true => Answer::new(400, &format!("{} {:?}", request.path, request.headers)),
         false => request.echo().after_ms(5),
     };
-    let (first, second) = (Mock::new(script), Mock::new(script));
+    let first = Mock::new(script);
+    let second = Mock::new(script);
     let folder = Folder::with_input(records(40));
     let login = first.url.replace("//", "//ann:secret%40one@");
     let line = format!(
@@ -175,10 +176,8 @@ fn a_worker_is_closed_to_strangers_and_to_web_pages() {
         .exits(2)
         .says("CHUNKRELAY_TOKEN")
         .says("--no-auth");
-    let (open, locked) = (
-        WorkerProcess::start(&folder, "--jq ."),
-        WorkerProcess::start(&folder, "--jq . --token sesame"),
-    );
+    let open = WorkerProcess::start(&folder, "--jq .");
+    let locked = WorkerProcess::start(&folder, "--jq . --token sesame");
     let status = |worker: &WorkerProcess, headers: &str| {
         let mut stream = std::net::TcpStream::connect(&worker.url["http://".len()..]).unwrap();
         write!(

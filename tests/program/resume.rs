@@ -32,7 +32,8 @@ fn interrupted(server: &Mock) -> Folder {
 
 #[test]
 fn a_killed_run_carries_on_with_other_servers_and_redoes_little() {
-    let (first, second) = (steady(), Mock::echo());
+    let first = steady();
+    let second = Mock::echo();
     let folder = interrupted(&first);
     assert!(!folder.has("out"));
     folder.run(&line(&second)).exits(0).says("carrying on");
@@ -54,7 +55,8 @@ fn a_killed_run_carries_on_with_other_servers_and_redoes_little() {
 fn kills_at_seeded_points_give_the_output_and_the_rejects_of_an_unbroken_run() {
     let same = "{\"same\":true}\n".repeat(300);
     let folder = Folder::with_input(format!("{same}\"bad 1\"\n{same}\n{same}\"bad 2\"\n"));
-    let (server, mut random) = (steady(), fastrand::Rng::with_seed(7));
+    let server = steady();
+    let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..5 {
         let run = folder.start(&line(&server));
         sleep_ms(random.u64(50..450));
@@ -97,7 +99,8 @@ fn a_resumed_run_is_not_stuck_on_servers_that_refuse_what_worked_before() {
 #[test]
 fn the_first_signal_saves_all_that_was_sent_and_exits_1() {
     for signal in [Signal::INT, Signal::TERM] {
-        let (server, folder) = (steady(), Folder::with_input(records(2000)));
+        let server = steady();
+        let folder = Folder::with_input(records(2000));
         folder.write("out", "older\n");
         let run = folder.start(&line(&server));
         wait_until("work has begun", || server.records_seen() > 20);
@@ -118,8 +121,8 @@ fn the_first_signal_saves_all_that_was_sent_and_exits_1() {
 
 #[test]
 fn the_second_signal_stops_at_once() {
-    let (server, folder) =
-        (Mock::new(|request| request.echo().dripped()), Folder::with_input(records(50)));
+    let server = Mock::new(|request| request.echo().dripped());
+    let folder = Folder::with_input(records(50));
     let run = folder.start(&line(&server));
     wait_until("work has begun", || server.records_seen() > 0);
     run.signal(Signal::INT);
@@ -131,7 +134,8 @@ fn the_second_signal_stops_at_once() {
 
 #[test]
 fn changed_input_or_settings_are_refused_until_restart() {
-    let (server, folder) = (Mock::echo(), interrupted(&steady()));
+    let server = Mock::echo();
+    let folder = interrupted(&steady());
     let saved = folder.read("out.partial");
     folder
         .run(&format!("{} --format lines", line(&server)))
@@ -152,7 +156,8 @@ fn changed_input_or_settings_are_refused_until_restart() {
 
 #[test]
 fn standard_input_is_read_again_and_checked() {
-    let (server, folder) = (Mock::echo(), interrupted(&steady()));
+    let server = Mock::echo();
+    let folder = interrupted(&steady());
     let pipe = |source: &str| {
         let script = format!("{source} in | chunkrelay {}", line(&server).replace("run in", "run"));
         Running::start(&mut folder.script(&script)).wait()
@@ -164,7 +169,8 @@ fn standard_input_is_read_again_and_checked() {
 
 #[test]
 fn a_second_run_on_the_same_output_is_refused() {
-    let (server, folder) = (steady(), Folder::with_input(records(1500)));
+    let server = steady();
+    let folder = Folder::with_input(records(1500));
     let first = folder.start(&line(&server));
     wait_until("work has begun", || server.records_seen() > 0);
     first.signal(Signal::STOP);
@@ -176,8 +182,8 @@ fn a_second_run_on_the_same_output_is_refused() {
 
 #[test]
 fn a_run_that_fills_the_disk_carries_on_when_there_is_room() {
-    let (server, folder) =
-        (Mock::new(|request| request.echo().after_ms(5)), Folder::with_input(records(30_000)));
+    let server = Mock::new(|request| request.echo().after_ms(5));
+    let folder = Folder::with_input(records(30_000));
     let line = format!("run in -o out --chunk-records 500 --concurrency 1 --server {}", server.url);
     let cramped = Running::start(&mut folder.script(&format!("ulimit -f 200; chunkrelay {line}")));
     cramped.wait().exits(1).says("cannot write out.partial");

@@ -154,7 +154,8 @@ fn a_slow_input_gets_its_results_before_it_ends() {
 
 /// Offers two gigabytes, and returns how many bytes were taken before the run stopped taking any.
 fn bytes_taken_until_it_stalls(run: &mut Running) -> usize {
-    let (mut input, taken) = (run.child.stdin.take().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let mut input = run.child.stdin.take().unwrap();
+    let taken = Arc::new(AtomicUsize::new(0));
     let counter = taken.clone();
     std::thread::spawn(move || {
         let block = format!("\"{}\"\n", "x".repeat(1021)).repeat(64);
@@ -179,7 +180,8 @@ fn reading_stops_at_the_memory_bound_while_a_chunk_is_held_or_the_output_stalls(
         }
         request.echo()
     });
-    let (folder, (_unread, pipe)) = (Folder::new(), std::io::pipe().unwrap());
+    let folder = Folder::new();
+    let (_unread, pipe) = std::io::pipe().unwrap();
     for (server, output) in [(holding, Stdio::null()), (Mock::echo(), pipe.into())] {
         let mut command =
             folder.command(&format!("run --memory 12MiB --concurrency 4 --server {}", server.url));
@@ -191,7 +193,9 @@ fn reading_stops_at_the_memory_bound_while_a_chunk_is_held_or_the_output_stalls(
 
 #[test]
 fn ping_shows_every_server_and_finds_the_first_that_answers() {
-    let (folder, dead, live) = (Folder::new(), dead_url(), Mock::echo());
+    let folder = Folder::new();
+    let dead = dead_url();
+    let live = Mock::echo();
     let without_ping = Mock::with_limit(0, 404, |request| request.echo());
     let servers = format!("--server {dead} {} {}", live.url, without_ping.url);
     let table = folder.run(&format!("ping {servers}")).exits(0).stdout;

@@ -14,8 +14,8 @@ fn with_certificates() -> Folder {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let (mut server, key) =
-        (CertificateParams::new(["localhost".into()]).unwrap(), KeyPair::generate().unwrap());
+    let mut server = CertificateParams::new(["localhost".into()]).unwrap();
+    let key = KeyPair::generate().unwrap();
     server.distinguished_name.push(rcgen::DnType::CommonName, "server");
     folder.write("ca.pem", authority.pem());
     folder.write("cert.pem", server.signed_by(&key, &authority).unwrap().pem());

@@ -18,7 +18,8 @@ fn start(folder: &Folder, command: &mut Command, port: u16, flags: &str) -> (Run
 }
 
 fn llama_server(folder: &Folder) -> (Running, String) {
-    let (port, mut command) = (unused_port(), Command::new(installed("llama/bin/llama-server")));
+    let port = unused_port();
+    let mut command = Command::new(installed("llama/bin/llama-server"));
     command.args(["-m", &installed("minilm.gguf"), "--port", &port.to_string()]);
     command
         .args("--embeddings --host 127.0.0.1 -t 1 --offline --no-webui --log-disable".split(' '));
@@ -46,8 +47,8 @@ fn texts_are_embedded_by_two_llama_servers_while_one_is_killed() {
             .map(|id| format!("{}\n", json!({"id": id, "text": text(id)})))
             .collect::<String>(),
     );
-    let ((first, first_url), (_second, second_url)) =
-        (llama_server(&folder), llama_server(&folder));
+    let (first, first_url) = llama_server(&folder);
+    let (_second, second_url) = llama_server(&folder);
 
     let run = folder.start(&format!(
         "run in -o out --report report --api openai-embeddings --server {first_url} {second_url}/v1"
@@ -63,7 +64,8 @@ fn texts_are_embedded_by_two_llama_servers_while_one_is_killed() {
     // Each topic's vector is asked for alone, where no mix-up is possible.
     folder.write("topics.txt", nouns.iter().map(|noun| format!("a {noun}\n")).collect::<String>());
     folder.run(&format!("run topics.txt -o topics --chunk-records 1 --api openai-embeddings --server {second_url}")).exits(0);
-    let (topics, output) = (folder.json_lines("topics"), folder.json_lines("out"));
+    let topics = folder.json_lines("topics");
+    let output = folder.json_lines("out");
     assert!(
         output
             .iter()
@@ -71,8 +73,8 @@ fn texts_are_embedded_by_two_llama_servers_while_one_is_killed() {
             .eq((0..2000).filter(|&id| id != TOO_LONG))
     );
     for record in &output {
-        let (got, right) =
-            (vector(record), vector(&topics[topic(record["id"].as_u64().unwrap() as usize)]));
+        let got = vector(record);
+        let right = vector(&topics[topic(record["id"].as_u64().unwrap() as usize)]);
         let cosine: f64 = got.iter().zip(&right).map(|(one, other)| one * other).sum();
         assert!(got.len() == 384 && cosine > 0.999, "{}: {cosine}", record["id"]);
     }
@@ -99,7 +101,8 @@ def score():
 #[test]
 #[ignore = "needs gunicorn and Flask in the folder SERVICES"]
 fn a_flask_service_under_a_gunicorn_sync_worker_needs_no_change() {
-    let (folder, port) = (Folder::with_input(records(1000)), unused_port());
+    let folder = Folder::with_input(records(1000));
+    let port = unused_port();
     folder.write("service.py", FLASK_APP);
     let mut command = Command::new(installed("python/bin/gunicorn"));
     let (server, url) =

@@ -25,7 +25,8 @@ fn outcome(folder: &Folder, line: &str) -> (String, Vec<[Value; 2]>) {
 
 #[test]
 fn the_shards_of_any_inputs_join_up_and_name_the_same_lines() {
-    let (folder, server) = (Folder::new(), picky());
+    let folder = Folder::new();
+    let server = picky();
     let word = |id: usize| if id % 130 == 77 { "bad" } else { "\u{65e5}\u{672c}" };
     let json: String =
         (0..300).map(|id| format!("{{\"id\":{id},\"w\":\"{}\"}}\r\n\n", word(id))).collect();
@@ -75,7 +76,8 @@ fn a_shard_of_plain_lines_does_not_read_the_rest() {
 
 #[test]
 fn a_shard_resumes_by_itself_and_no_other_takes_its_place() {
-    let (folder, is_stuck) = (Folder::with_input(records(400)), Dial::new(true));
+    let folder = Folder::with_input(records(400));
+    let is_stuck = Dial::new(true);
     let dial = is_stuck.clone();
     let server = Mock::new(move |request| match dial.get() && request.body.contains(":300}") {
         true => Answer::new(503, "later"),

@@ -27,7 +27,8 @@ pub fn request(
     headers: &[&str],
     body: impl AsRef<[u8]>,
 ) -> io::Result<Reply> {
-    let (host, body) = (url.trim_start_matches("http://"), body.as_ref());
+    let host = url.trim_start_matches("http://");
+    let body = body.as_ref();
     let mut stream = TcpStream::connect(host)?;
     let own_host = (!headers.iter().any(|header| header.starts_with("host:")))
         .then(|| format!("host: {host}"));

@@ -28,7 +28,8 @@ pub fn reference_of(document: &Value) -> String {
 
 impl HubProcess {
     pub fn start(settings: &str) -> Self {
-        let (folder, url) = (Folder::new(), super::dead_url());
+        let folder = Folder::new();
+        let url = super::dead_url();
         folder.write("hub.toml", settings);
         Self { process: Self::serve(&folder, &url), url, folder }
     }
@@ -134,7 +135,8 @@ pub struct Shelf(Arc<Mutex<(Documents, Vec<Value>)>>);
 pub type Documents = BTreeMap<String, Value>;
 
 pub fn apply(documents: &mut Documents, operation: &Value) {
-    let (reference, mut fields) = (reference_of(operation), operation.as_object().unwrap().clone());
+    let reference = reference_of(operation);
+    let mut fields = operation.as_object().unwrap().clone();
     match fields.remove("_op").as_ref().and_then(Value::as_str) {
         Some("delete") => drop(documents.remove(&reference)),
         Some("update") => {

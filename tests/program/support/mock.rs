@@ -129,10 +129,12 @@ impl Mock {
             url: format!("http://{}", listener.local_addr().unwrap()),
             seen: Arc::default(),
         };
-        let (seen, script) = (mock.seen.clone(), Arc::new(script) as Arc<Script>);
+        let seen = mock.seen.clone();
+        let script = Arc::new(script) as Arc<Script>;
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (seen, script) = (seen.clone(), script.clone());
+                let seen = seen.clone();
+                let script = script.clone();
                 thread::spawn(move || {
                     serve(&stream, most_bytes, |mut request| {
                         let path = request.path.split('?').next().unwrap();
