@@ -6,6 +6,7 @@ use super::Core;
 use super::error::{HubError, Result};
 use crate::consolidate::Inspection;
 use crate::jq::STACK_BYTES;
+use crate::machine::outcome_of;
 
 impl Core {
     /// On a thread of its own, since a filter may need more stack than the caller has.
@@ -14,7 +15,7 @@ impl Core {
             let inspector = thread::Builder::new()
                 .stack_size(STACK_BYTES)
                 .spawn_scoped(scope, || self.inspect_here(reference))?;
-            inspector.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            outcome_of(inspector)
         })
     }
 

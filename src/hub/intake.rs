@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::Hasher;
 use std::io::{self, Read};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 
 use bytesize::ByteSize;
 use chunkrelay_actors::Records;
@@ -15,6 +15,7 @@ use super::jobs::{self, JobKind, JobNumber};
 use super::payloads::{BLOCK_BYTES, MOST_BLOCK_LINES, Staged};
 use super::store::Change;
 use super::trail::{self, Subject};
+use crate::machine::outcome_of;
 use crate::records::{Block, Document, read_json_lines};
 use crate::sql::Sql;
 use crate::tracking::{Kind, WhenFull};
@@ -111,11 +112,11 @@ impl Core {
                 if in_hand.len() >= MOST_BLOCKS_IN_HAND
                     && let Some(oldest) = in_hand.pop_front()
                 {
-                    blocks.extend(join(oldest)?);
+                    blocks.extend(outcome_of(oldest)?);
                 }
             }
             for stager in in_hand {
-                blocks.extend(join(stager)?);
+                blocks.extend(outcome_of(stager)?);
             }
             if !group.is_empty() {
                 self.check_room(bytes, group_bytes)?;
@@ -210,10 +211,6 @@ fn add_to_inbox(
         trail::note(change, Kind::Added, Some(&job), None, &Subject::Block(block))?;
     }
     Ok(job)
-}
-
-fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn unreadable(error: io::Error) -> HubError {

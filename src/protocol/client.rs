@@ -157,19 +157,26 @@ impl Client {
 
     /// The server's words on one short line, without our secrets or its control characters.
     pub fn quote(&self, words: &str) -> String {
-        let hidden =
-            self.secrets.iter().fold(words.to_owned(), |text, secret| text.replace(secret, "***"));
-        let pieces = hidden.split(|c: char| c.is_whitespace() || c.is_control());
-        let line = pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join(" ");
-        let excess = line.chars().count().saturating_sub(MOST_QUOTED_CHARS);
-        if excess == 0 {
-            return line;
-        }
-        // A traceback has its cause at the end, and most other errors at the start.
-        let head: String = line.chars().take(MOST_QUOTED_CHARS / 2).collect();
-        let tail: String = line.chars().skip(MOST_QUOTED_CHARS / 2 + excess).collect();
-        format!("{head} [...] {tail}")
+        on_one_short_line(&self.hide_secrets(words.to_owned()))
     }
+
+    pub fn hide_secrets(&self, words: String) -> String {
+        self.secrets.iter().fold(words, |words, secret| words.replace(secret, "***"))
+    }
+}
+
+/// Secrets must be hidden first, since one that is cut in two is no longer found.
+pub(super) fn on_one_short_line(words: &str) -> String {
+    let pieces = words.split(|c: char| c.is_whitespace() || c.is_control());
+    let line = pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join(" ");
+    let excess = line.chars().count().saturating_sub(MOST_QUOTED_CHARS);
+    if excess == 0 {
+        return line;
+    }
+    // A traceback has its cause at the end, and most other errors at the start.
+    let head: String = line.chars().take(MOST_QUOTED_CHARS / 2).collect();
+    let tail: String = line.chars().skip(MOST_QUOTED_CHARS / 2 + excess).collect();
+    format!("{head} [...] {tail}")
 }
 
 /// The whole body. Copying it lets hyper reuse one read buffer, which is both quicker and smaller

@@ -8,7 +8,7 @@ use reqwest::{Method, Request, StatusCode};
 use serde::Deserialize;
 
 use super::{Blame, Index, Progress, Ticket};
-use crate::protocol::client::{Client, Clients, read_body};
+use crate::protocol::client::{Client, Clients, on_one_short_line, read_body};
 use crate::protocol::{Address, JobStatus, Protocol};
 
 const POLL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -71,7 +71,8 @@ impl Poller {
 
     /// The child's words on one short line, without the secrets of any of its servers.
     pub fn quote(&self, words: String) -> String {
-        self.servers.iter().fold(words, |words, server| server.client.quote(&words))
+        let clients = self.servers.iter().map(|server| &server.client);
+        on_one_short_line(&clients.fold(words, |words, client| client.hide_secrets(words)))
     }
 
     async fn ask(&self, server: &Server, ticket: &Ticket) -> Result<Progress, Failure> {
