@@ -20,6 +20,9 @@ pub(super) fn advice(error: &Error, counts: Counts, can_resume: bool) -> Vec<Str
                 "if the records really are at fault, --max-rejects N rejects up to N of them"
                     .into(),
             ),
+            PoolError::Misconfigured { servers } if servers.contains("HTTP 404") => {
+                lines.push("check the URL's path, and name the servers' API with --api".into());
+            }
             _ => {}
         }
         // Servers that worked until now may have been brought down by one record.

@@ -83,7 +83,8 @@ impl Trace {
         let trace = backend.trace(&filter).map_err(|error| unreadable(backend, &error))?;
         if trace.events.is_empty() {
             return Err(Abort::stopped(format!(
-                "{backend} has no event of `{}`; one from the last second may still be in its spool",
+                "{backend} has no event of `{}`; one from the last second may still be in its \
+                 spool, and a run finds references in `id` unless --reference names another field",
                 plain(&self.document)
             )));
         }

@@ -10,7 +10,7 @@ use crate::records::{Action, Document, Fields, reference_in};
 pub(super) type Links = Vec<(LinkId, String)>;
 
 pub struct Node {
-    pub(super) kind: TypeId,
+    pub kind: TypeId,
     pub(super) action: Action,
     pub(super) content: Content,
     pub(super) links: Links,

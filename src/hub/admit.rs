@@ -16,7 +16,7 @@ use super::{aggregation, syncs};
 use crate::consolidate::{Editor, Stored};
 use crate::records::{Action, Document};
 use crate::sql::Sql;
-use crate::tracking::Kind;
+use crate::tracking::{Kind, NOT_FORWARDED};
 use crate::units::Timestamp;
 
 /// `Ok(Err(..))` rejects the operation, at that stage and for that reason.
@@ -30,8 +30,9 @@ struct Admission<'a> {
     editor: Option<Editor<'a>>,
     job: JobNumber,
     started: Timestamp,
-    /// The lines that consolidation has taken.
+    /// The lines that consolidation has taken, of forwarded types and of the others.
     stored: Vec<u32>,
+    only_stored: Vec<u32>,
     /// Whether the hub has any reject of its own that an operation could supersede.
     any_awaits_retry: bool,
 }
@@ -130,22 +131,26 @@ impl<'a> Admission<'a> {
             job: jobs[0],
             started: Timestamp::now(),
             stored: Vec::new(),
+            only_stored: Vec::new(),
             any_awaits_retry: change.finds(awaiting_retry, [])?,
         })
     }
 
     fn take(&mut self, operation: &Operation, fate: Fate, index: usize, line: &[u8]) -> Outcome {
         let reference = &operation.reference;
+        let kind;
         let edited = match (fate, &mut self.editor) {
             (Fate::Reject(stage, why), _) => return Ok(Err((stage, why))),
             (_, None) => return self.route(operation, index),
             (Fate::Store(node), Some(editor)) => {
+                kind = editor.graph.rules.get(node.kind)?;
                 editor.add(reference, *node, self.dispatch.next_sequence())?
             }
             (Fate::ByReference, Some(editor)) => {
                 let Some(stored) = editor.graph.find(reference)? else {
                     return self.route_unstored(operation, index);
                 };
+                kind = editor.graph.rules.get(stored.kind)?;
                 match operation.action {
                     Action::Add => Err(editor.clash_with(&stored)?),
                     Action::Update => {
@@ -158,7 +163,8 @@ impl<'a> Admission<'a> {
             }
         };
         if edited.is_ok() {
-            self.stored.push(index as u32);
+            let lines = if kind.is_forwarded() { &mut self.stored } else { &mut self.only_stored };
+            lines.push(index as u32);
         }
         Ok(edited.map_err(|why| (Stage::Store, why)))
     }
@@ -203,15 +209,11 @@ impl<'a> Admission<'a> {
 
     fn finish(self, routed: BlockId) -> Result<()> {
         if let Some(editor) = self.editor {
-            let subject = Subject::Lines(routed, self.stored);
-            trail::note_at(
-                self.started,
-                self.change,
-                Kind::Stored,
-                Some(&self.job),
-                None,
-                &subject,
-            )?;
+            for (lines, detail) in [(self.stored, None), (self.only_stored, Some(NOT_FORWARDED))] {
+                let subject = Subject::Lines(routed, lines);
+                let job = Some(&self.job);
+                trail::note_at(self.started, self.change, Kind::Stored, job, detail, &subject)?;
+            }
             aggregation::note_changes(self.change, self.job, &editor.finish()?)?;
         }
         self.dispatch.finish(Some(routed))

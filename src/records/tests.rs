@@ -108,3 +108,28 @@ fn rows_survive_the_edges_of_reads_and_a_cell_longer_than_one() {
             == records
     );
 }
+
+#[cfg(feature = "parquet")]
+#[test]
+fn types_and_fields_that_come_only_in_later_batches_widen_the_table() {
+    let padding = "x".repeat(1 << 20);
+    let first = json!({"n": 1, "mixed": 1, "list": [{"a": 1}], "pad": padding});
+    let later = json!({"n": 0.5, "mixed": "a", "list": [{"b": true}], "late": 2});
+    let expected = [
+        json!({"n": 1.0, "mixed": "1", "list": [{"a": 1, "b": null}], "pad": padding, "late": null}),
+        json!({"n": 0.5, "mixed": "a", "list": [{"a": null, "b": true}], "pad": null, "late": 2}),
+    ];
+    assert!(round_trip("t.parquet", &[first, later]) == expected);
+}
+
+#[test]
+fn a_closed_pipe_is_known_for_one_in_every_format() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let lines: String = (0..50_000).map(|_| format!("{{\"n\":{}}}\n", random.i64(..))).collect();
+    for name in ["t.csv", "t.jsonl.gz", "t.jsonl.zst", "t.parquet"] {
+        let Ok(Some(conversion)) = Conversion::to(Some(name.as_ref()), None) else { continue };
+        let (_, pipe) = std::io::pipe().unwrap();
+        let ending = conversion.write(&|| Ok(Box::new(Cursor::new(lines.clone()))), pipe);
+        assert_eq!(ending.unwrap_err().kind(), std::io::ErrorKind::BrokenPipe, "{name}");
+    }
+}

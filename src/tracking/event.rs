@@ -11,6 +11,9 @@ use crate::records::{Fields, push_string, text_of};
 use crate::sql::{name_of, stored_by_name};
 use crate::units::Timestamp;
 
+/// The detail of `stored` for a document that no child is meant to get.
+pub const NOT_FORWARDED: &str = "not forwarded";
+
 /// PostgreSQL cannot index a much longer one.
 const MOST_REFERENCE_BYTES: usize = 1024;
 

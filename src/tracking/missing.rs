@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::backend::{Access, Backend, Filter};
-use super::event::{Event, Kind, key_of};
+use super::event::{Event, Kind, NOT_FORWARDED, key_of};
 
 impl Backend {
     /// The last event of each document that has never had the event `wanted`, has been rejected
@@ -26,6 +26,10 @@ impl Backend {
         }
         Ok(search.missing.into_values().collect())
     }
+}
+
+fn is_only_stored(event: &Event) -> bool {
+    event.event == Kind::Stored && event.detail.as_deref() == Some(NOT_FORWARDED)
 }
 
 /// Its keys stand for a document anywhere, or for a document at one child of one hub.
@@ -46,6 +50,8 @@ impl Search {
             if self.is_per_child() {
                 self.note_arrival(at_child, &event);
             }
+        } else if self.is_per_child() && is_only_stored(&event) {
+            self.note_arrival(anywhere, &event);
         } else if let Some(key) = self.missed_as(&event, anywhere, at_child) {
             let is_later = |known: &Event| (&known.time, known.event) <= (&event.time, event.event);
             if self.missing.get(&key).is_none_or(is_later) {

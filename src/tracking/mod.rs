@@ -21,7 +21,7 @@ mod tracker;
 
 pub use backend::{Backend, Filter};
 pub use census::SourceSummary;
-pub use event::{Entry, Event, Kind, References, source_name};
+pub use event::{Entry, Event, Kind, NOT_FORWARDED, References, source_name};
 pub use settings::{Settings, WhenFull};
 pub use shipper::Shipper;
 pub use spool::DraftKind;

@@ -1,5 +1,6 @@
 //! One document's path, worked out the same for every back end.
 
+use std::collections::HashMap;
 use std::io;
 use std::ops::ControlFlow::Continue;
 
@@ -31,6 +32,8 @@ pub struct Step {
 #[derive(Serialize)]
 pub struct Outcome {
     pub state: Standing,
+    /// Whether that operation is a delete.
+    pub is_a_delete: bool,
     #[serde(flatten)]
     pub last: Event,
 }
@@ -93,15 +96,19 @@ fn steps(events: &[Event]) -> Vec<Step> {
 fn outcomes(events: &[Event]) -> Vec<Outcome> {
     // By source and child.
     let mut latest = IndexMap::<(&str, Option<&str>), &Event>::new();
+    let mut received = HashMap::new();
     for event in events {
         let source = event.source.as_str();
         match event.event {
             // A new operation starts its component's story again. A resumed run has a new name,
             // and the same job.
-            Kind::Added | Kind::Updated | Kind::Deleted => latest.retain(|(other, _), earlier| {
-                let is_resumed = source.starts_with("run_") && earlier.job == event.job;
-                *other != source && !is_resumed
-            }),
+            Kind::Added | Kind::Updated | Kind::Deleted => {
+                received.insert(source, event.event);
+                latest.retain(|(other, _), earlier| {
+                    let is_resumed = source.starts_with("run_") && earlier.job == event.job;
+                    *other != source && !is_resumed
+                });
+            }
             // From here on, each child has a story of its own.
             Kind::Queued => drop(latest.shift_remove(&(source, None))),
             _ => {}
@@ -110,6 +117,10 @@ fn outcomes(events: &[Event]) -> Vec<Outcome> {
         let is_of_a_child = event.event == Kind::Queued || latest.contains_key(&(source, named));
         latest.insert((source, named.filter(|_| is_of_a_child)), event);
     }
-    let outcome = |last: &Event| Outcome { state: Standing::after(last.event), last: last.clone() };
+    let outcome = |last: &Event| Outcome {
+        state: Standing::after(last.event),
+        is_a_delete: received.get(last.source.as_str()) == Some(&Kind::Deleted),
+        last: last.clone(),
+    };
     latest.into_values().map(outcome).collect()
 }

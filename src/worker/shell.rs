@@ -6,6 +6,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use actix_web::http::StatusCode;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::task::JoinHandle;
@@ -16,6 +17,9 @@ use super::tether::Tether;
 const KEPT_STDERR_BYTES: usize = 4096;
 /// Something that the command left running can hold its standard error open.
 const LAST_WORDS_TIME: Duration = Duration::from_millis(100);
+/// A shell's exit codes for a command that it cannot start.
+const CANNOT_RUN: i32 = 126;
+const NOT_FOUND: i32 = 127;
 const SIGKILL: i32 = 9;
 /// How a shell reports that what it ran was killed by a signal.
 const SIGNAL_EXIT_BASE: i32 = 128;
@@ -81,6 +85,11 @@ impl Shell {
                     "the filter was killed, most likely out of memory{words}"
                 ))
             }
+            // A status that stops the run, rather than have it look for a bad record.
+            (Some(CANNOT_RUN | NOT_FOUND), _) => WorkError::new(
+                StatusCode::NOT_IMPLEMENTED,
+                format!("the filter cannot be run{words}"),
+            ),
             (Some(code), _) => {
                 WorkError::fault(format!("the filter exited with code {code}{words}"))
             }

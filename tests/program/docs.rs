@@ -94,6 +94,14 @@ fn the_python_worker_in_the_docs_works() {
 }
 
 #[test]
+#[ignore = "needs python3"]
+fn the_sample_script_scores_every_product() {
+    let line = "run configs/products.jsonl --exec configs/score.py --persistent";
+    let ended = Running::start(Folder::new().command(line).current_dir(ROOT)).wait().exits(0);
+    assert_eq!(ended.stdout.matches("\"score\": 0.").count(), 8);
+}
+
+#[test]
 fn every_command_has_an_example_and_is_completed() {
     let folder = Folder::new();
     let help = folder.run("--help").stdout;
@@ -173,7 +181,9 @@ impl Reader {
             reader.folder.write(&name, reader.ports.replace_in(&read(file)));
         }
         reader.run("cp configs/products.jsonl in.jsonl");
-        reader.run(r"printf '#!/bin/sh\nexec cat\n' > score.py && chmod +x score.py");
+        // These tests do not need Python.
+        reader
+            .run(r"printf '#!/bin/sh\nexec cat\n' > configs/score.py && chmod +x configs/score.py");
         reader
     }
 

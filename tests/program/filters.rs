@@ -110,3 +110,12 @@ fn no_process_outlives_a_run_or_a_worker_that_is_killed() {
         assert_eq!(waiting.join().unwrap().code, (!kills_the_run).then_some(0));
     }
 }
+
+#[test]
+fn a_command_that_is_not_found_stops_the_run_and_is_not_blamed_on_records() {
+    for flags in ["", "--persistent", "--max-rejects 9"] {
+        let line = format!("run in --exec ./absent {flags}");
+        let ended = Folder::with_input(records(3)).run(&line).exits(1).says("cannot be run");
+        assert!(ended.stderr.contains("./absent") && !ended.stderr.contains("--max-rejects"));
+    }
+}

@@ -30,9 +30,10 @@ pub(super) fn trace_in_words(trace: &Trace) -> String {
 
 fn outcome_in_words(outcome: &Outcome) -> String {
     let Event { event, source, detail, .. } = &outcome.last;
+    let subject = if outcome.is_a_delete { "its delete" } else { "it" };
     let mut text = match outcome.state {
-        Standing::Stopped => format!("{source}: it has got no further than {event}"),
-        Standing::Done | Standing::Rejected => format!("{source}: it was {event}"),
+        Standing::Stopped => format!("{source}: {subject} has got no further than {event}"),
+        Standing::Done | Standing::Rejected => format!("{source}: {subject} was {event}"),
     };
     if let Some(detail) = detail {
         text += &format!(" ({detail})");

@@ -18,8 +18,14 @@ pub(in crate::cli) struct Cancel {
 impl Cancel {
     pub fn main(&self) -> Result<Exit, Abort> {
         let client = self.hub.connect()?;
-        let job = client.ask(post(&["jobs", &self.job, "cancel"], &[]))?;
+        let job: Job = client.ask(post(&["jobs", &self.job, "cancel"], &[]))?;
         client.output.print(&job, || job_in_words(&job))?;
+        if !job.status.is_permanent() {
+            tracing::warn!(
+                "what goes on is consolidation's, or finishes moves that are half done; a second \
+                 cancel drops those moves, and leaves their documents in neither child"
+            );
+        }
         Ok(Exit::Done)
     }
 }

@@ -12,6 +12,7 @@ use reqwest::Body;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 
 use super::client::{HubFlags, Refused, post};
+use crate::cli::words::counted;
 use crate::cli::{Abort, Exit};
 use crate::hub::Job;
 use crate::protocol::RemoteCall;
@@ -80,9 +81,9 @@ impl Push {
         tracing::info!(
             event = "stored",
             job = job.id,
-            "job {} is stored, with {} documents",
+            "job {} is stored, with {}",
             job.id,
-            job.documents
+            counted(job.documents, "document")
         );
         client.sync_and_follow(&job)
     }

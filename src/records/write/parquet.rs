@@ -6,6 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_buffer::NullBufferBuilder;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
 use super::columns::Columns;
@@ -30,15 +31,23 @@ pub(super) fn write(rows: &Rows<'_>, output: &mut (dyn Write + Send)) -> io::Res
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let mut writer = ArrowWriter::try_new(output, schema, Some(properties))?;
     let write_arrays = |arrays| {
-        writer.write(&arrays)?;
+        writer.write(&arrays).map_err(cause_of)?;
         if writer.in_progress_size() >= ROW_GROUP_BYTES {
-            writer.flush()?;
+            writer.flush().map_err(cause_of)?;
         }
         Ok(())
     };
     rows.map(shapes.leaves(), |batch| arrays_of(batch, &shapes), write_arrays)?;
-    writer.close()?;
+    writer.close().map_err(cause_of)?;
     Ok(())
+}
+
+/// The output's own error, if that is what it holds, so that a closed pipe is known for one.
+fn cause_of(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |own| *own),
+        other => other.into(),
+    }
 }
 
 fn shapes_in(batch: &Batch) -> io::Result<Shapes> {

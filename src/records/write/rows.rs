@@ -11,7 +11,7 @@ use super::{Reopen, VALUE_COLUMN};
 use crate::records::Fields;
 
 const BATCH_BYTES: usize = 1 << 20;
-/// A missing field takes room too, so short rows of a wide table come in smaller batches.
+/// A missing field takes room too, so short objects in a wide table come in smaller batches.
 const BATCH_CELLS: usize = 1 << 20;
 
 pub(super) struct Rows<'a> {
@@ -33,14 +33,14 @@ impl Rows<'_> {
         work: impl Fn(&Batch) -> io::Result<T> + Sync,
         take: impl FnMut(T) -> io::Result<()>,
     ) -> io::Result<()> {
-        let most_rows = (BATCH_CELLS / columns.max(1)).max(1);
+        let most_objects = (BATCH_CELLS / columns.max(1)).max(1);
         let mut source = BufReader::new((self.lines)()?);
         let mut ahead = Bytes::new();
         let mut next_batch = || {
             if ahead.is_empty() {
                 ahead = next_lines(&mut source)?;
             }
-            let lines = ahead.split_to(length_of_first(most_rows, &ahead));
+            let lines = ahead.split_to(length_of_first(most_objects, &ahead));
             Ok((!lines.is_empty()).then_some(Batch { lines, are_plain: self.are_plain }))
         };
         map_in_order(std::iter::from_fn(|| next_batch().transpose()), |batch| work(&batch), take)
@@ -55,11 +55,15 @@ fn next_lines(source: &mut impl BufRead) -> io::Result<Bytes> {
     Ok(text.into())
 }
 
-fn length_of_first(count: usize, lines: &[u8]) -> usize {
-    let newlines = || memchr::memchr_iter(b'\n', lines);
-    // Counting them is much quicker than finding each.
-    let last = (newlines().count() > count).then(|| newlines().nth(count - 1)).flatten();
-    last.map_or(lines.len(), |newline| newline + 1)
+/// Enough whole lines to hold about `objects` objects. A list may hold many, and any line may be one.
+fn length_of_first(objects: usize, lines: &[u8]) -> usize {
+    // Counting the marks is much quicker than finding each.
+    let count = |mark| memchr::memchr_iter(mark, lines).count();
+    if count(b'{') + count(b'\n') <= objects {
+        return lines.len();
+    }
+    let last = memchr::memchr2_iter(b'{', b'\n', lines).nth(objects - 1).unwrap_or_default();
+    memchr::memchr(b'\n', &lines[last..]).map_or(lines.len(), |newline| last + newline + 1)
 }
 
 impl Batch {
@@ -91,4 +95,17 @@ impl Batch {
             _ => to_raw_value(line),
         }
     }
+}
+
+#[test]
+fn a_batch_of_a_wide_table_holds_few_objects_and_none_is_lost() {
+    let text = "{\"list\":[{},{},{}]}\n".repeat(1000);
+    let rows = Rows { lines: &|| Ok(Box::new(io::Cursor::new(text.clone()))), are_plain: false };
+    let mut batches = Vec::new();
+    let keep = |lines| {
+        batches.push(lines);
+        Ok(())
+    };
+    rows.map(BATCH_CELLS / 500, |batch| Ok(batch.lines.clone()), keep).unwrap();
+    assert_eq!((batches.len(), batches.concat()), (10, text.into_bytes()));
 }

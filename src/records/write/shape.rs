@@ -54,15 +54,19 @@ impl Shapes {
 
     /// How many columns of plain values they come to.
     pub fn leaves(&self) -> usize {
-        let leaves = |shape: &Shape| match shape {
-            Shape::Object(shapes) => shapes.leaves().max(1),
-            _ => 1,
-        };
-        self.0.values().map(leaves).sum()
+        self.0.values().map(Shape::leaves).sum()
     }
 }
 
 impl Shape {
+    fn leaves(&self) -> usize {
+        match self {
+            Self::Object(shapes) => shapes.leaves().max(1),
+            Self::List(item) => item.leaves(),
+            _ => 1,
+        }
+    }
+
     /// Makes room for `value`.
     fn widen(&mut self, value: &RawValue, depth: usize) {
         if matches!(self, Self::Text) {

@@ -259,7 +259,7 @@ fn a_filter_that_never_ends_or_recurses_too_deeply_costs_only_its_document() {
     let rules = "[consolidate.types.item]
         forward = ['east']
         aggregate = 'def deep: if . <= 0 then 0 else 1 + (. - 1 | deep) end; \
-            {deep: (.deep // 0 | deep), long: (try (.long // 0 | until(. == 0; . - 1)) catch 1)}'";
+            {deep: (.deep // 0 | deep), long: (try (.long // 0 | until(. == 0; . - 1 + 0 + 0 + 0 + 0 + 0 + 0)) catch 1)}'";
     let (hub, child) = hub_and_child(rules);
     let item = |id: &str, field: &str, size: i64| json!({"id": id, "type": "item", field: size});
     let job = hub.settle(

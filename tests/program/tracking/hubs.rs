@@ -51,6 +51,19 @@ fn a_document_is_traced_through_every_stage_of_two_hubs_under_its_batch_tag() {
 }
 
 #[test]
+fn a_part_that_is_only_stored_is_not_missing_and_its_delete_is_told_as_one() {
+    let leaf = MapChild::new();
+    let rules = "[consolidate.types.part]\n[consolidate.types.whole]\nforward = ['leaf']\n";
+    let mut hub = HubProcess::start(&(tracked_to("sqlite:events.db") + &leaf.table("leaf") + rules));
+    hub.settle([json!({"id": "p", "type": "part"}), json!({"id": "w", "type": "whole"})], "finished");
+    hub.settle([json!({"id": "p", "_op": "delete"})], "finished");
+    stop(&mut hub.process);
+    assert_eq!(hub.folder.run("events -c hub.toml --missing committed").exits(0).stdout, "");
+    let words = hub.folder.run("trace p -c hub.toml").exits(0).stdout;
+    assert!(words.ends_with("its delete was stored (not forwarded)\n"), "{words}");
+}
+
+#[test]
 fn a_hub_that_is_killed_again_and_again_loses_and_doubles_no_event() {
     for backend in LOCAL_BACKENDS {
         let child = MapChild::new();
