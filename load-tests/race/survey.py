@@ -85,14 +85,14 @@ def library(call: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
 
 @contextlib.contextmanager
 def hub(run: str, source: Path, _: Path) -> Iterator[Contest]:
-    """One push over HTTP, until the child has it all. The peer only stores it."""
+    """One push over HTTP, until the child has it all. The peer only stores it. Order is not promised."""
     with hubs.serving(run.split()[0], "[[child]]\nname = 'a'\nkind = 'file'\npath = 'ours'") as served:
         post = f"curl -fsS -X POST {served.url}/v1/jobs --upload-file - <{source}"
         is_done = f"curl -fsS {served.url}/v1/jobs/$job | grep -q finished"
         yield (
             f"job=$({post} | cut -d '\"' -f 4); until {is_done}; do sleep 0.01; done",
             f"{sys.executable} {race.HERE}/peers/sqlite_script.py {source} theirs",
-            f"cmp {served.folder}/ours {source}",
+            f"export LC_ALL=C; sort {source} >sorted; sort {served.folder}/ours | cmp - sorted",
         )
 
 

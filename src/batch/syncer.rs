@@ -10,8 +10,8 @@ use super::{Error, spawn};
 
 /// With the time that a commit takes, this bounds the work that a crash redoes.
 const INTERVAL: Duration = Duration::from_millis(250);
-/// A fast run is synced as it goes, so that little is left to wait for at its end.
-const EAGER_BYTES: u64 = 4 << 20;
+/// A fast run is synced as it goes, so that the disk is never idle and little is left at the end.
+const EAGER_BYTES: u64 = 1 << 20;
 
 /// Only the newest commit is worth storing.
 type Latest = Mutex<Option<Commit>>;
