@@ -1,14 +1,13 @@
 //! Reads the inputs into the pool, after checking and skipping what an earlier run consumed.
 
-use std::hash::Hasher;
 use std::sync::Arc;
 
 use chunkrelay_actors::{Feed, Records};
 use futures_executor::block_on;
 use tokio::sync::mpsc;
-use twox_hash::XxHash3_64;
 
 use super::checkpoint::Progress;
+use super::input_hash::InputHash;
 use super::ledger::Entry;
 use super::trail::Trail;
 use super::{Error, Tally, spawn};
@@ -29,13 +28,14 @@ pub(super) struct Feeder {
     /// The rest of the block in which skipping stopped.
     first: Option<(Entry, Records)>,
     records_read: u64,
+    hash: InputHash,
     tally: Arc<Tally>,
 }
 
 impl Feeder {
     pub fn new(inputs: Vec<Input>, options: ReadOptions, tally: Arc<Tally>) -> Self {
         let blocks = Box::new(records::read(inputs, options, tally.bytes_read.clone()));
-        Self { blocks, first: None, records_read: 0, tally }
+        Self { blocks, first: None, records_read: 0, hash: InputHash::default(), tally }
     }
 
     fn next(&mut self) -> Result<Option<(Entry, Records)>, ReadError> {
@@ -56,8 +56,8 @@ impl Feeder {
         self.blocks = Box::new(records::unless_nothing_is_readable(blocks));
     }
 
-    /// Reads up to `progress`. Returns the hash so far, and the record known to be good.
-    pub fn skip(&mut self, progress: &Progress) -> Result<(XxHash3_64, Option<Records>), Error> {
+    /// Reads up to `progress`. Returns the record known to be good.
+    pub fn skip(&mut self, progress: &Progress) -> Result<Option<Records>, Error> {
         let changed = || {
             let records = progress.records + progress.unreadable;
             Error::Refused(format!(
@@ -65,14 +65,13 @@ impl Feeder {
                  give it the same input to carry on, or pass --restart to start again"
             ))
         };
-        let mut hasher = XxHash3_64::new();
         let mut known_good = None;
         let mut records = 0;
         let mut unreadable = 0;
         while records < progress.records || unreadable < progress.unreadable {
             let (mut entry, mut rest) = self.next()?.ok_or_else(changed)?;
             let skipped = rest.take_front((progress.records - records) as usize);
-            skipped.segments().for_each(|segment| hasher.write(&segment));
+            self.hash.add(&skipped);
             if let Some(index) = progress.known_good.and_then(|index| index.checked_sub(records)) {
                 known_good = Some(skipped.single(index as usize));
             }
@@ -86,11 +85,11 @@ impl Feeder {
             }
             self.first = is_in_step.then_some((entry, rest));
         }
-        if !progress.is_empty() && hasher.finish() != progress.input_hash {
+        if !progress.is_empty() && self.hash.value() != progress.input_hash {
             return Err(changed());
         }
         self.tally.resume_from(progress);
-        Ok((hasher, known_good))
+        Ok(known_good)
     }
 
     /// The thread is never joined, since a read from a pipe cannot be interrupted.
@@ -98,10 +97,11 @@ impl Feeder {
         self,
         feed: Feed,
         trail: Option<Arc<Trail>>,
+        can_resume: bool,
     ) -> Result<mpsc::Receiver<Note>, Error> {
         let (notes, receiver) = mpsc::channel(MOST_NOTES_AHEAD);
         spawn("chunkrelay-read", move || {
-            let ending = self.feed_all(feed, &notes, trail.as_deref());
+            let ending = self.feed_all(feed, &notes, trail.as_deref(), can_resume);
             let _ = notes.blocking_send(Note::Ended(ending));
         })?;
         Ok(receiver)
@@ -113,8 +113,10 @@ impl Feeder {
         mut feed: Feed,
         notes: &mpsc::Sender<Note>,
         trail: Option<&Trail>,
+        can_resume: bool,
     ) -> Result<(), ReadError> {
-        while let Some((entry, records)) = self.next()? {
+        while let Some((mut entry, records)) = self.next()? {
+            entry.hash = can_resume.then(|| self.hash.add_block(&records));
             if let Some(trail) = trail {
                 let first = entry.end - records.len() as u64;
                 trail.read(&records, |index| entry.origin_of(first + index as u64));

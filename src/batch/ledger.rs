@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::input_hash::BlockHash;
 use crate::records::{Origin, Unreadable};
 
 /// What is known of one block, apart from its records.
@@ -10,6 +11,8 @@ pub(super) struct Entry {
     pub end: u64,
     origins: Vec<(usize, Origin)>,
     unreadable: VecDeque<Unreadable>,
+    /// `None` if the run cannot be resumed.
+    pub hash: Option<BlockHash>,
 }
 
 impl Entry {
@@ -19,7 +22,13 @@ impl Entry {
         origins: Vec<(usize, Origin)>,
         unreadable: Vec<Unreadable>,
     ) -> Self {
-        Self { first, end: first + records as u64, origins, unreadable: unreadable.into() }
+        Self {
+            first,
+            end: first + records as u64,
+            origins,
+            unreadable: unreadable.into(),
+            hash: None,
+        }
     }
 
     pub fn origin_of(&self, record: u64) -> Option<Origin> {
@@ -45,12 +54,22 @@ pub(super) struct Ledger {
     entries: VecDeque<Entry>,
     /// How many records the entries so far cover.
     pub end: u64,
+    hash_at_end: Option<u64>,
 }
 
 impl Ledger {
     pub fn push(&mut self, entry: Entry) {
         self.end = entry.end;
+        self.hash_at_end = entry.hash.as_ref().map(|hash| hash.at_end);
         self.entries.push_back(entry);
+    }
+
+    /// The hash of the first `records`, a number that may only rise.
+    pub fn hash_of_first(&mut self, records: u64) -> Option<u64> {
+        match self.entries.iter_mut().find(|entry| records < entry.end) {
+            Some(entry) => Some(entry.hash.as_mut()?.short_of((entry.end - records) as usize)),
+            None => self.hash_at_end,
+        }
     }
 
     pub fn origin_of(&self, record: u64) -> Option<Origin> {

@@ -8,6 +8,7 @@ mod checkpoint;
 mod destination;
 mod disk;
 mod feeder;
+mod input_hash;
 mod journal;
 mod last_step;
 mod ledger;
@@ -110,7 +111,7 @@ impl Run {
             let checking = scope.spawn(|| destination.check(start.clone(), plan.conversion));
             (feeder.skip(&start.progress), outcome_of(checking))
         });
-        let (input_hash, known_good) = skipped?;
+        let known_good = skipped?;
         let mut claimed = claimed?;
         claimed.sinks.open()?;
         if start.progress.is_empty() && plan.guards_setup {
@@ -122,7 +123,7 @@ impl Run {
             known_good,
             ..LaneOptions::default()
         };
-        let writer = Writer::new(claimed, input_hash, plan.max_rejects, tally);
+        let writer = Writer::new(claimed, plan.max_rejects, tally);
         Ok(Self { feeder, writer, lane })
     }
 
@@ -159,7 +160,7 @@ impl Run {
             trail.clone().map(|trail| Observer::new(move |departure| trail.departed(departure)));
         let (feed, results) =
             pool.open(LaneOptions { tag: tag.map(Into::into), observer, ..self.lane });
-        let notes = self.feeder.start(feed, trail.clone())?;
+        let notes = self.feeder.start(feed, trail.clone(), self.writer.can_resume())?;
         self.writer.trail = trail;
         self.writer.write_all(notes, results)
     }

@@ -1,6 +1,5 @@
 //! Writes results and rejects in input order, and offers a checkpoint after each batch.
 
-use std::hash::Hasher;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +7,6 @@ use std::sync::Arc;
 use chunkrelay_actors::{Part, Rejection, Results};
 use futures_executor::block_on;
 use tokio::sync::mpsc::Receiver;
-use twox_hash::XxHash3_64;
 
 use super::checkpoint::Progress;
 use super::destination::{Claim, Claimed};
@@ -29,7 +27,6 @@ pub(super) struct Writer {
     last_step: LastStep,
     _claim: Option<Claim>,
     progress: Progress,
-    input_hash: XxHash3_64,
     ledger: Ledger,
     input_ending: Option<Result<(), ReadError>>,
     max_rejects: Option<u64>,
@@ -47,7 +44,6 @@ struct Additions<'a> {
 impl Writer {
     pub fn new(
         Claimed { sinks, last_step, _claim }: Claimed,
-        input_hash: XxHash3_64,
         max_rejects: Option<u64>,
         tally: Arc<Tally>,
     ) -> Self {
@@ -56,7 +52,6 @@ impl Writer {
             sinks,
             last_step,
             _claim,
-            input_hash,
             ledger: Ledger::default(),
             input_ending: None,
             max_rejects,
@@ -155,7 +150,8 @@ impl Writer {
         if !additions.rejects.is_empty() {
             self.sinks.rejects.append(&[&additions.rejects])?;
         }
-        self.progress.input_hash = self.input_hash.finish();
+        self.progress.input_hash =
+            self.ledger.hash_of_first(self.progress.records).unwrap_or_default();
         self.tally.update(&self.progress);
         if let Some(trail) = &self.trail {
             trail.processed_up_to(self.progress.records);
@@ -184,9 +180,6 @@ impl Writer {
                     self.progress.known_good = Some(part.first);
                 }
                 Err(rejection) => self.reject_refused(part, rejection, additions)?,
-            }
-            if self.can_resume() {
-                part.records.segments().for_each(|segment| self.input_hash.write(&segment));
             }
             self.progress.records += part.records.len() as u64;
             self.reject_unreadable(additions)?;

@@ -54,8 +54,12 @@ fn a_document_is_traced_through_every_stage_of_two_hubs_under_its_batch_tag() {
 fn a_part_that_is_only_stored_is_not_missing_and_its_delete_is_told_as_one() {
     let leaf = MapChild::new();
     let rules = "[consolidate.types.part]\n[consolidate.types.whole]\nforward = ['leaf']\n";
-    let mut hub = HubProcess::start(&(tracked_to("sqlite:events.db") + &leaf.table("leaf") + rules));
-    hub.settle([json!({"id": "p", "type": "part"}), json!({"id": "w", "type": "whole"})], "finished");
+    let mut hub =
+        HubProcess::start(&(tracked_to("sqlite:events.db") + &leaf.table("leaf") + rules));
+    hub.settle(
+        [json!({"id": "p", "type": "part"}), json!({"id": "w", "type": "whole"})],
+        "finished",
+    );
     hub.settle([json!({"id": "p", "_op": "delete"})], "finished");
     stop(&mut hub.process);
     assert_eq!(hub.folder.run("events -c hub.toml --missing committed").exits(0).stdout, "");
