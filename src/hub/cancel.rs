@@ -27,9 +27,20 @@ pub(super) struct Dropped {
     pub parcels: BTreeMap<ChildId, Vec<ParcelId>>,
 }
 
-/// It spares all that consolidation has stored or has to forward. The first cancel of a job also
-/// spares moves that are half done, and a second gives them up.
-pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result<Dropped> {
+/// What becomes of the moves between children that are half done.
+#[derive(Clone, Copy)]
+pub(super) enum Moves {
+    Finish,
+    GiveUp,
+}
+
+/// It spares all that consolidation has stored or has to forward.
+pub(super) fn cancel(
+    change: &Change<'_>,
+    plan: &Plan,
+    job: JobNumber,
+    moves: Moves,
+) -> Result<Dropped> {
     let blocks: Vec<Option<BlockId>> =
         change.column("DELETE FROM inbox WHERE job = ? RETURNING block", [job])?;
     for &block in blocks.iter().flatten() {
@@ -41,13 +52,10 @@ pub(super) fn cancel(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result
     let own = "SELECT id, child FROM waits JOIN parcels ON id = parcel
                WHERE job = ? AND result_turn IS NULL ORDER BY id";
     let own: Vec<(ParcelId, ChildId)> = change.rows(own, [job])?;
-    let is_first = change
-        .run("UPDATE jobs SET is_dismissed = 1 WHERE id = ? AND NOT is_dismissed", [job])?
-        > 0;
-    let spared = if is_first {
-        moves_to_finish(change, own.iter().map(|&(parcel, _)| parcel))?
-    } else {
-        HashSet::new()
+    change.run("UPDATE jobs SET is_dismissed = 1 WHERE id = ?", [job])?;
+    let spared = match moves {
+        Moves::Finish => moves_to_finish(change, own.iter().map(|&(parcel, _)| parcel))?,
+        Moves::GiveUp => HashSet::new(),
     };
     for (parcel, child) in own.into_iter().filter(|(parcel, _)| !spared.contains(parcel)) {
         dropped.parcels.entry(child).or_default().push(parcel);

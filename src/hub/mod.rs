@@ -49,6 +49,7 @@ use std::sync::Arc;
 
 use chunkrelay_actors::Pool;
 
+use self::cancel::Moves;
 use self::children::Child;
 use self::courier::Order;
 pub use self::error::HubError;
@@ -188,11 +189,21 @@ impl Hub {
     /// Drops what is unsent of a job, and stops polling what was sent. Children are not told.
     /// Moves between children that are half done, and what consolidation has to forward, still go.
     pub fn cancel(&self, id: &str) -> Result<Job> {
+        self.drop_unsent(id, Moves::Finish)
+    }
+
+    /// Cancels the moves that are half done too, which leaves their documents in neither child.
+    pub fn force_cancel(&self, id: &str) -> Result<Job> {
+        self.drop_unsent(id, Moves::GiveUp)
+    }
+
+    fn drop_unsent(&self, id: &str, moves: Moves) -> Result<Job> {
         let core = self.core()?;
         let number = self.number(id)?;
         let plan = core.plan.clone();
-        let mut dropped =
-            core.store.write_blocking(move |change| cancel::cancel(change, &plan, number))?;
+        let mut dropped = core
+            .store
+            .write_blocking(move |change| cancel::cancel(change, &plan, number, moves))?;
         if dropped.from_inbox {
             self.0.cancels.send_replace(());
         }

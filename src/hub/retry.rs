@@ -90,6 +90,8 @@ pub(super) fn retry(change: &Change<'_>, plan: &Plan, job: JobNumber) -> Result<
         skipped: IndexSet::new(),
         skipped_count: 0,
     };
+    // What is rejected again is kept again, even if a cancel had let the job's rejects go.
+    change.run("UPDATE jobs SET is_dismissed = 0 WHERE id = ?", [job])?;
     let mut after = RejectId::default();
     while let Some(row) = next_row(change, job, after)? {
         after = row.id;

@@ -12,7 +12,9 @@ use utoipa::{IntoParams, OpenApi};
 
 use super::{Api, Problem, body};
 use crate::consolidate::Inspection;
-use crate::hub::{Job, JobFilter, JobPage, JobView, Overview, PushOptions, RejectPage, Retried};
+use crate::hub::{
+    Hub, Job, JobFilter, JobPage, JobView, Overview, PushOptions, RejectPage, Retried,
+};
 use crate::serving::{self, batch_tag};
 
 type Answer<T> = Result<Json<T>, Problem>;
@@ -220,18 +222,32 @@ async fn rejects(
     api.call(move |hub| hub.rejects(&id, after.unwrap_or(0))).await.map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Cancel {
+    /// Whether to drop moves that are half done too, which leaves their documents in neither child.
+    force: Option<bool>,
+}
+
 /// Cancel a job
 ///
-/// Drops what is unsent, and stops polling what was sent. Children are not told.
+/// Drops what is unsent, and stops polling what was sent. Children are not told. Moves between
+/// children that are half done, and what consolidation has to forward, still go.
 #[utoipa::path(
-    post, path = "/v1/jobs/{id}/cancel", params(("id" = String, Path)),
+    post, path = "/v1/jobs/{id}/cancel", params(("id" = String, Path), Cancel),
     responses(
         (status = 200, description = "The job, with its children.", body = Job),
         (status = 404, description = "No such job.", body = Problem),
     )
 )]
-async fn cancel(api: Data<Api>, id: Path<String>) -> Answer<Job> {
-    api.call(move |hub| hub.cancel(&id)).await.map(Json)
+async fn cancel(
+    api: Data<Api>,
+    id: Path<String>,
+    Query(Cancel { force }): Query<Cancel>,
+) -> Answer<Job> {
+    let cancel = if force == Some(true) { Hub::force_cancel } else { Hub::cancel };
+    api.call(move |hub| cancel(hub, &id)).await.map(Json)
 }
 
 /// Retry a job

@@ -11,6 +11,10 @@ pub(in crate::cli) struct Cancel {
     /// The job's id, or just the number at its end
     job: String,
 
+    /// Drop moves between children that are half done too, which leaves their documents in neither
+    #[arg(long)]
+    force: bool,
+
     #[command(flatten)]
     hub: HubFlags,
 }
@@ -18,12 +22,13 @@ pub(in crate::cli) struct Cancel {
 impl Cancel {
     pub fn main(&self) -> Result<Exit, Abort> {
         let client = self.hub.connect()?;
-        let job: Job = client.ask(post(&["jobs", &self.job, "cancel"], &[]))?;
+        let query = [("force", self.force.then_some("true"))];
+        let job: Job = client.ask(post(&["jobs", &self.job, "cancel"], &query))?;
         client.output.print(&job, || job_in_words(&job))?;
-        if !job.status.is_permanent() {
+        if !job.status.is_permanent() && !self.force {
             tracing::warn!(
-                "what goes on is consolidation's, or finishes moves that are half done; a second \
-                 cancel drops those moves, and leaves their documents in neither child"
+                "what goes on is consolidation's, or finishes moves that are half done; --force \
+                 drops those moves, and leaves their documents in neither child"
             );
         }
         Ok(Exit::Done)

@@ -221,14 +221,17 @@ fn a_cancel_finishes_a_move_that_is_half_done_and_drops_the_rest() {
 }
 
 #[test]
-fn a_second_cancel_gives_up_a_move_that_cannot_finish() {
+fn only_a_forced_cancel_gives_up_a_move_that_cannot_finish() {
     let east = MapChild::new();
     let hub = HubProcess::start(&by_country(&east.mock.url, &dead_url(), "default = true"));
     hub.ends(&hub.push([living_in(0, "de")]), "finished");
     let stuck = hub.push([living_in(0, "fr")]);
     hub.wait_for(&stuck, "to_be_sent finished to_be_sent");
-    hub.run(&format!("cancel {stuck}")).exits(0).says("a second cancel");
-    hub.run(&format!("cancel {stuck}")).exits(0);
+    for _repeat in 0..2 {
+        hub.run(&format!("cancel {stuck}")).exits(0).says("--force");
+        hub.wait_for(&stuck, "to_be_sent finished to_be_sent");
+    }
+    hub.run(&format!("cancel {stuck} --force")).exits(0);
     hub.wait_for(&stuck, "mixed finished cancelled");
     assert_eq!(hub.overview()["children"][1]["documents"], 0);
 }
