@@ -29,7 +29,10 @@ impl LastStep {
                     lines.rewind().map(|()| Box::new(lines) as Box<dyn Read>)
                 };
                 sinks.finish()?;
-                conversion.write(&lines, &mut stream).map_err(Error::writing(&stream.path))
+                conversion
+                    .write(&lines, &mut stream)
+                    .map_err(Error::writing(&stream.path))
+                    .map_err(Error::or_output_closed)
             }
         }
     }

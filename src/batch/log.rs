@@ -130,8 +130,11 @@ impl Log {
         self.file.clone().filter(|_| self.is_file()).map(|file| (self.path.clone(), file))
     }
 
-    pub fn sync(&self) -> Result<(), Error> {
-        self.to_sync().map_or(Ok(()), |(path, file)| file.sync().map_err(Error::writing(&path)))
+    /// Syncs through a descriptor of its own. A lost write is reported once on each, and a commit
+    /// that runs beside this must not miss it.
+    pub fn sync_apart(&self) -> Result<(), Error> {
+        let (Some(disk), Some(_)) = (&self.disk, &self.file) else { return Ok(()) };
+        disk.open(&self.path).and_then(|file| file.sync()).map_err(Error::writing(&self.path))
     }
 
     /// Makes the file durable as it stands or, if it holds nothing, removes it.

@@ -64,6 +64,9 @@ pub enum Error {
     Read(#[from] ReadError),
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
+    /// Its reader has had all that it wants, as `head` does.
+    #[error("the output was closed by its reader")]
+    OutputClosed,
     #[error("{cause}")]
     Pool { cause: PoolError, at: Option<Origin> },
     #[error(
@@ -75,8 +78,14 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn is_a_closed_pipe(&self) -> bool {
-        matches!(self, Self::Write { cause, .. } if cause.kind() == io::ErrorKind::BrokenPipe)
+    /// For a write of results. Any other pipe that breaks has cost the output its end.
+    fn or_output_closed(self) -> Self {
+        match self {
+            Self::Write { cause, .. } if cause.kind() == io::ErrorKind::BrokenPipe => {
+                Self::OutputClosed
+            }
+            other => other,
+        }
     }
 
     fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {

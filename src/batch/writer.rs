@@ -85,7 +85,7 @@ impl Writer {
         let mut syncer = Syncer::start()?;
         let ending = block_on(self.follow(notes, results, &mut syncer));
         // The last sync need not wait its turn behind the one that the syncer has in hand.
-        let synced = self.sinks.records.sync();
+        let synced = self.sinks.records.sync_apart();
         let unstored = syncer.stop()?;
         synced?;
         let Err(ending) = ending else { return self.last_step.take(self.sinks) };
@@ -146,7 +146,7 @@ impl Writer {
         if self.progress == before {
             return gathered;
         }
-        self.sinks.records.append(&additions.records)?;
+        self.sinks.records.append(&additions.records).map_err(Error::or_output_closed)?;
         if !additions.rejects.is_empty() {
             self.sinks.rejects.append(&[&additions.rejects])?;
         }

@@ -179,7 +179,7 @@ pub(super) fn main(arguments: &Arguments) -> Result<Exit, Abort> {
     report.usage = Some(meter.total()).filter(|usage| *usage != Usage::default());
     report.formulas_escaped = ending.as_ref().map_or(0, |converted| converted.formulas_escaped);
     arguments.store(&report)?;
-    if !can_resume && ending.as_ref().is_err_and(batch::Error::is_a_closed_pipe) {
+    if matches!(ending, Err(batch::Error::OutputClosed)) {
         return Ok(Exit::Done);
     }
     arguments.show(&report)?;

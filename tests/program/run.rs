@@ -141,6 +141,15 @@ fn devices_are_written_directly_and_a_closed_pipe_is_a_normal_end() {
 }
 
 #[test]
+fn a_closed_pipe_for_rejects_is_no_normal_end() {
+    let folder = Folder::with_input(records(1) + &"not JSON\n".repeat(20_000) + &records(1));
+    let script =
+        "{ chunkrelay run in --jq . --rejects /dev/fd/3 3>&1 >out; echo exit $? >&2; } | head -n 1";
+    let ending = Running::start(&mut folder.script(script)).wait();
+    ending.exits(0).says("cannot write /dev/fd/3").says("exit 1");
+}
+
+#[test]
 fn a_slow_input_gets_its_results_before_it_ends() {
     let folder = Folder::new();
     let mut run =
