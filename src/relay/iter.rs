@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chunkrelay_actors::{Feed, Results};
 use futures_executor::{block_on, block_on_stream};
-use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio::sync::mpsc;
 
 use super::Error;
 use super::stream::{BLOCK_BYTES, add_line, batches, send_block};
@@ -64,12 +64,12 @@ fn gather(
         let is_full = block.len() >= BLOCK_BYTES;
         drop(block);
         // A ring that has not been heard yet serves for this record too.
-        let is_heard = if is_full {
-            bell.blocking_send(()).is_ok()
-        } else {
-            !was_empty || bell.try_send(()) != Err(TrySendError::Closed(()))
-        };
-        if !is_heard {
+        if is_full {
+            let _ = bell.blocking_send(());
+        } else if was_empty {
+            let _ = bell.try_send(());
+        }
+        if bell.is_closed() {
             break;
         }
     }

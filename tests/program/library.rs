@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use chunkrelay::{Error, PoolError, Relay, WorkError, Worker};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::support::dead_url;
+use crate::support::{dead_url, sleep_ms, wait_until};
 
 fn doubler() -> Worker {
     let double = |record: &[u8]| {
@@ -70,6 +70,19 @@ fn results_come_while_the_input_is_blocked() {
     assert_eq!(results.next().unwrap().unwrap(), "8");
     drop(sender);
     assert!(results.next().is_none());
+}
+
+#[test]
+fn dropped_results_let_go_of_an_input_that_was_held_back() {
+    let relay = Relay::builder().server(dead_url()).memory(1 << 16).start().unwrap();
+    let (sender, receiver) = mpsc::sync_channel(0);
+    let results = relay.iter(receiver);
+    for length in [100_000, 100_000, 1] {
+        sender.send("1".repeat(length)).unwrap();
+        sleep_ms(50);
+    }
+    drop(results);
+    wait_until("the input is dropped", || sender.send("1".into()).is_err());
 }
 
 #[test]
