@@ -122,6 +122,16 @@ fn types_and_fields_that_come_only_in_later_batches_widen_the_table() {
     assert!(round_trip("t.parquet", &[first, later]) == expected);
 }
 
+#[cfg(feature = "parquet")]
+#[test]
+fn nested_fields_count_towards_the_limit_on_columns() {
+    let line = |n| format!("{{\"a\":{{\"{}\":{{\"{}\":1}}}}}}\n", n / 200, n % 200);
+    let lines: String = (0..20_000).map(line).collect();
+    let conversion = Conversion::to(Some("t.parquet".as_ref()), None).unwrap().unwrap();
+    let ending = conversion.write(&|| Ok(Box::new(Cursor::new(lines.clone()))), Vec::new());
+    assert!(ending.unwrap_err().to_string().contains("over 16384 different fields"));
+}
+
 #[test]
 fn a_closed_pipe_is_known_for_one_in_every_format() {
     let mut random = fastrand::Rng::with_seed(1);

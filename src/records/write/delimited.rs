@@ -44,7 +44,7 @@ pub(super) fn write(
     let mut columns = Columns::new();
     rows.map(1, columns_in, |found| {
         columns.extend(found);
-        check_width(&columns)
+        check_width(columns.len())
     })?;
     let mut converted = Converted::default();
     if columns.is_empty() {
@@ -69,14 +69,15 @@ fn columns_in(batch: &Batch) -> io::Result<Columns> {
                 columns.insert(name.to_owned(), ());
             }
         }
-        check_width(&columns)
+        check_width(columns.len())
     })?;
     Ok(columns)
 }
 
 impl Piece {
     fn of(batch: &Batch, columns: &Columns, style: Style) -> io::Result<Self> {
-        let mut piece = Self { text: Vec::with_capacity(batch.byte_len()), formulas_escaped: 0 };
+        let mut piece =
+            Self { text: Vec::with_capacity(batch.as_ref().len()), formulas_escaped: 0 };
         batch.each(|fields| {
             let values = place_in_columns(columns, fields).into_iter();
             let cells: Vec<_> =

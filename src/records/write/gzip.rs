@@ -70,7 +70,8 @@ fn any_length_unpacks_as_one_member() {
     use std::io::Read;
     let mut random = fastrand::Rng::with_seed(1);
     let noise: Vec<_> = (0..PIECE_BYTES + 7).map(|_| random.u8(..)).collect();
-    for text in [&noise[..0], &noise[..1], &noise[..PIECE_BYTES], &noise.repeat(2)] {
+    let repeats = noise[..1000].repeat(1500);
+    for text in [&noise[..0], &noise[..1], &noise[..PIECE_BYTES], &noise.repeat(2), &repeats] {
         let mut packed = Vec::new();
         let mut gzip = Gzip { capacity: PIECE_BYTES + 100, ..Gzip::start(&mut packed).unwrap() };
         gzip.write_all(text).unwrap();

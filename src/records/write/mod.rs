@@ -141,8 +141,8 @@ fn unless_null(value: &RawValue) -> Option<&RawValue> {
     (value.get() != "null").then_some(value)
 }
 
-fn check_width<T>(columns: &IndexMap<String, T>) -> io::Result<()> {
-    if columns.len() > MOST_COLUMNS {
+fn check_width(columns: usize) -> io::Result<()> {
+    if columns > MOST_COLUMNS {
         return Err(io::Error::other(format!(
             "the results have over {MOST_COLUMNS} different fields, too many for a table; write JSON Lines"
         )));

@@ -21,8 +21,10 @@ pub(super) fn write(rows: &Rows<'_>, output: &mut (dyn Write + Send)) -> io::Res
     let mut shapes = Shapes::default();
     rows.map(1, shapes_in, |found| {
         shapes.merge(found);
-        check_width(&shapes.0)
+        check_width(shapes.0.len())
     })?;
+    // Only now, since nested fields can still give way to text until the last record.
+    check_width(shapes.leaves())?;
     if shapes.0.is_empty() {
         // Other readers refuse a file with no columns.
         shapes.0.insert(VALUE_COLUMN.into(), Shape::Null);
@@ -54,7 +56,7 @@ fn shapes_in(batch: &Batch) -> io::Result<Shapes> {
     let mut shapes = Shapes::default();
     batch.each(|fields| {
         shapes.widen(fields, 0);
-        check_width(&shapes.0)
+        check_width(shapes.0.len())
     })?;
     Ok(shapes)
 }

@@ -66,11 +66,13 @@ fn length_of_first(objects: usize, lines: &[u8]) -> usize {
     memchr::memchr(b'\n', &lines[last..]).map_or(lines.len(), |newline| last + newline + 1)
 }
 
-impl Batch {
-    pub fn byte_len(&self) -> usize {
-        self.lines.len()
+impl AsRef<[u8]> for Batch {
+    fn as_ref(&self) -> &[u8] {
+        &self.lines
     }
+}
 
+impl Batch {
     /// Visits each line as an object. Whatever else a line is, it is kept, in a column of its own.
     pub fn each(&self, mut visit: impl FnMut(&Fields<'_>) -> io::Result<()>) -> io::Result<()> {
         let text = simdutf8::basic::from_utf8(&self.lines)
