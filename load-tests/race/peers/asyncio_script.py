@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The hand-written way, aiohttp on uvloop: asyncio_script.py INPUT OUTPUT CHUNK_RECORDS URL...
+"""A plain script, aiohttp on uvloop: asyncio_script.py INPUT OUTPUT CHUNK_RECORDS URL...
 
 A chunk that every server refuses is left out, and the exit code is 1.
 """

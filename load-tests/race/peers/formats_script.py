@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The hand-written way for other files and APIs: formats_script.py MODE INPUT OUTPUT CHUNK_RECORDS URL...
+"""A plain script for other files and APIs: formats_script.py MODE INPUT OUTPUT CHUNK_RECORDS URL...
 
 aiohttp on uvloop, with orjson for all JSON. MODE is `echo` (the worker protocol) or `embed`
 (OpenAI's embeddings). The input's extension picks csv, gzip, pyarrow or plain lines.

@@ -259,11 +259,11 @@ fn a_filter_that_never_ends_or_recurses_too_deeply_costs_only_its_document() {
     let rules = "[consolidate.types.item]
         forward = ['east']
         aggregate = 'def deep: if . <= 0 then 0 else 1 + (. - 1 | deep) end; \
-            {deep: (.deep // 0 | deep), long: (try (.long // 0 | until(. == 0; . - 1 + 0 + 0 + 0 + 0 + 0 + 0)) catch 1)}'";
+            {deep: (.deep // 0 | deep), long: (try last(range(.long // 1)) catch 1)}'";
     let (hub, child) = hub_and_child(rules);
     let item = |id: &str, field: &str, size: i64| json!({"id": id, "type": "item", field: size});
     let job = hub.settle(
-        [item("a", "deep", 10_000_000), item("b", "deep", 100), item("c", "long", -1)],
+        [item("a", "deep", 10_000_000), item("b", "deep", 100), item("c", "long", i64::MAX)],
         "failed",
     );
     assert_rejects(&job, &[("a", "recurses too deeply"), ("c", "does not end")]);
