@@ -94,7 +94,7 @@ def one_change(product: str, documents: int, order: str) -> None:
                     sys.exit("the change did not arrive, or not alone")
         middle, high = statistics.median(times), statistics.quantiles(times, n=100)[98]
         print(f"one change among {documents:9,}: median {middle:.1f} ms, 99th percentile {high:.1f} ms", end="")
-        print(f"   {hub.peak_megabytes():.0f} MB", flush=True)
+        print(f"   {hubs.peak_megabytes(hub.pid):.0f} MB", flush=True)
 
 
 def main(product: str, orders: list[str]) -> None:

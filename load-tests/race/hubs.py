@@ -54,15 +54,18 @@ class Hub:
     pid: int
     url: str
 
-    def peak_megabytes(self) -> float:
-        return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
     def push(self, source: Path) -> Cost:
         """From the start of `push --sync` to its end. The CPU and the memory are of both processes."""
         words = [self.product, "push", str(source), "--sync", "--hub", self.url]
         own = run(words, self.folder)
         hub_cpu = sum(cpu for pid, _, cpu, _ in race.members(self.pid) if pid == self.pid)
-        return Cost(own.seconds, own.cpu + hub_cpu, own.megabytes + self.peak_megabytes())
+        return Cost(own.seconds, own.cpu + hub_cpu, own.megabytes + peak_megabytes(self.pid))
+
+
+def peak_megabytes(leader: int) -> float:
+    """Of a server that is still running, with the processes that it has started."""
+    statuses = (Path(f"/proc/{pid}/status").read_text() for pid, *_ in race.members(leader))
+    return sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) * 1024 / 1e6
 
 
 @contextlib.contextmanager

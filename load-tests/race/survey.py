@@ -14,8 +14,10 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import hubs
 import race
@@ -26,10 +28,18 @@ FILTER = ".id += 1"
 # Records in a chunk, for the script. chunkrelay gets no flag.
 SCRIPT_CHUNKS = {"tiny": 100_000, "1-mb": 4, "non-latin": 10_000, "wide-csv": 1000}
 
-# Shell commands that write `ours` and `theirs`, and one that succeeds if those agree.
-Contest = tuple[str, str, str]
+
+class Contest(NamedTuple):
+    """Shell commands that write `ours` and `theirs`, and one that succeeds if those agree."""
+
+    ours: str
+    theirs: str
+    check: str = "cmp ours theirs"
+    # The process of ours that is being timed, if `ours` only calls it.
+    server: int | None = None
+
+
 Stage = Callable[[str, Path, Path], contextlib.AbstractContextManager[Contest]]
-SAME = "cmp ours theirs"
 
 
 def script(source: Path, target: str, pool: race.Pool) -> str:
@@ -47,14 +57,14 @@ def python(code: str) -> str:
 @contextlib.contextmanager
 def servers(run: str, source: Path, _: Path) -> Iterator[Contest]:
     with race.Pool([{}] * 3) as pool:
-        yield f"{run} --server {' '.join(pool.urls)}", script(source, "theirs", pool), SAME
+        yield Contest(f"{run} --server {' '.join(pool.urls)}", script(source, "theirs", pool))
 
 
 @contextlib.contextmanager
 def converting(kind: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
     write, read = {"parquet": ("p.write_table", "p.read_table"), "csv": ("c.write_csv", "c.read_csv")}[kind]
     with race.Pool([{}] * 3) as pool:
-        yield (
+        yield Contest(
             f"{run} --output-format {kind} --server {' '.join(pool.urls)}",
             script(source, "lines", pool) + " && " + python(f"{write}(j.read_json('lines'), 'theirs')"),
             python(f"assert {read}('ours').to_pydict() == {read}('theirs').to_pydict()"),
@@ -66,7 +76,7 @@ def packing(kind: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
     """The script's results go through a pipe to a packer that uses every core."""
     packer = {"gz": "pigz -4", "zst": "zstd -T0"}[kind]
     with race.Pool([{}] * 3) as pool:
-        yield (
+        yield Contest(
             f"{run}.{kind} --server {' '.join(pool.urls)}",
             f"{script(source, '/dev/stdout', pool)} | {packer} >theirs",
             f"{packer} -d <ours.{kind} | cmp - {source} && {packer} -d <theirs | cmp - {source}",
@@ -80,7 +90,7 @@ def example(run: str) -> Path:
 @contextlib.contextmanager
 def library(call: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
     with race.Pool([{}] * 3) as pool:
-        yield f"{example(run)} {call} {source} ours {' '.join(pool.urls)}", script(source, "theirs", pool), SAME
+        yield Contest(f"{example(run)} {call} {source} ours {' '.join(pool.urls)}", script(source, "theirs", pool))
 
 
 @contextlib.contextmanager
@@ -89,21 +99,22 @@ def hub(run: str, source: Path, _: Path) -> Iterator[Contest]:
     with hubs.serving(run.split()[0], "[[child]]\nname = 'a'\nkind = 'file'\npath = 'ours'") as served:
         post = f"curl -fsS -X POST {served.url}/v1/jobs --upload-file - <{source}"
         is_done = f"curl -fsS {served.url}/v1/jobs/$job | grep -q finished"
-        yield (
+        yield Contest(
             f"job=$({post} | cut -d '\"' -f 4); until {is_done}; do sleep 0.01; done",
             f"{sys.executable} {race.HERE}/peers/sqlite_script.py {source} theirs",
             f"export LC_ALL=C; sort {source} >sorted; sort {served.folder}/ours | cmp - sorted",
+            server=served.pid,
         )
 
 
 @contextlib.contextmanager
 def jq(run: str, source: Path, _: Path) -> Iterator[Contest]:
-    yield f"{run} --jq '{FILTER}'", f"parallel -qk --pipepart --block -1 -a {source} jq -c '{FILTER}' >theirs", SAME
+    yield Contest(f"{run} --jq '{FILTER}'", f"parallel -qk --pipepart --block -1 -a {source} jq -c '{FILTER}' >theirs")
 
 
 @contextlib.contextmanager
 def cat(flags: str, run: str, source: Path, _: Path) -> Iterator[Contest]:
-    yield f"{run} --exec cat {flags}", f"parallel -k --pipe --block 10M cat <{source} >theirs", SAME
+    yield Contest(f"{run} --exec cat {flags}", f"parallel -k --pipe --block 10M cat <{source} >theirs")
 
 
 def wait_for(port: int) -> None:
@@ -130,20 +141,27 @@ def worker(kind: str, run: str, _: Path, folder: Path) -> Iterator[Contest]:
         f"--chdir={race.HERE}/peers",
         "gunicorn_app:app",
     ]
-    with race.launch(ours, folder), race.launch(theirs, folder):
+    with race.launch(ours, folder) as served, race.launch(theirs, folder):
         wait_for(19301)
         wait_for(19302)
         time.sleep(0.5)  # gunicorn listens before its processes have started
-        yield f"{run} --server 127.0.0.1:19301", f"{run.replace('ours', 'theirs')} --server 127.0.0.1:19302", SAME
+        yield Contest(
+            f"{run} --server 127.0.0.1:19301",
+            f"{run.replace('ours', 'theirs')} --server 127.0.0.1:19302",
+            server=served.pid,
+        )
 
 
 def contest(product: str, stage: Stage, source: Path, has_peer: bool = True) -> list[hubs.Cost]:
     rounds = []
     for index in range(REPEATS):
-        with hubs.scratch() as folder, stage(f"{product} run {source} -o ours", source, folder) as (*sides, check):
-            rounds.append([hubs.run(["sh", "-c", side], folder) for side in sides[: 1 + has_peer]])
+        with hubs.scratch() as folder, stage(f"{product} run {source} -o ours", source, folder) as sides:
+            costs = [hubs.run(["sh", "-c", side], folder) for side in [sides.ours, sides.theirs][: 1 + has_peer]]
+            if sides.server:
+                costs[0] = replace(costs[0], megabytes=hubs.peak_megabytes(sides.server))
+            rounds.append(costs)
             if index == 0 and has_peer:
-                hubs.run(["sh", "-c", check], folder)
+                hubs.run(["sh", "-c", sides.check], folder)
     return [hubs.median(list(costs)) for costs in zip(*rounds, strict=True)]
 
 
