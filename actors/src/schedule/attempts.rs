@@ -179,8 +179,25 @@ impl Schedule {
             attempt.purpose = Purpose::Overtaken;
         }
         match result {
-            Ok(reply) => self.attempt_succeeded(&attempt, reply),
+            Ok(reply) => {
+                self.take_first_place(&mut attempt);
+                self.attempt_succeeded(&attempt, reply);
+            }
             Err(failure) => self.attempt_failed(&attempt, failure),
+        }
+    }
+
+    /// Chunks that are sent together reach a server in any order, so the first to finish is taken to
+    /// have led the queue. Otherwise it would seem to have passed through the others in its time.
+    fn take_first_place(&mut self, finished: &mut Attempt) {
+        if finished.load.chunks_in_flight == 1 {
+            return;
+        }
+        let earlier = self.attempts.range_mut(..finished.id).rev().map(|(_, other)| other);
+        for other in earlier.take_while(|other| other.sent_at == finished.sent_at) {
+            if other.server == finished.server && other.load.records == finished.load.records {
+                mem::swap(&mut other.load, &mut finished.load);
+            }
         }
     }
 

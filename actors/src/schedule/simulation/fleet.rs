@@ -45,6 +45,8 @@ pub struct Model {
     pub per_record: Duration,
     pub heavy_time: Duration,
     pub pings_wait_for_a_slot: bool,
+    /// Chunks that are sent to it together arrive in reverse order.
+    pub reverses_arrivals: bool,
     pub size_limit: Option<(usize, FailureKind)>,
     pub fault_odds: f64,
     pub fails_every_other: bool,
@@ -60,6 +62,7 @@ impl Model {
             per_record: Duration::ZERO,
             heavy_time: secs(3),
             pings_wait_for_a_slot: false,
+            reverses_arrivals: false,
             size_limit: None,
             fault_odds: 0.0,
             fails_every_other: false,

@@ -98,6 +98,16 @@ fn servers_too_busy_to_answer_pings_are_not_down() {
 }
 
 #[test]
+fn a_chunk_that_jumps_a_queue_does_not_make_its_server_seem_quick() {
+    for reversing in 0..3 {
+        let mut servers = vec![Model { slots: 1, ..Model::taking(secs(2)) }; 3];
+        servers[reversing].reverses_arrivals = true;
+        let took = finish(&Setup::new(servers, 120)).took;
+        assert!(took < ms(8100), "{took:?} with server {reversing} reversing");
+    }
+}
+
+#[test]
 fn the_only_server_may_die_again_and_again() {
     let deaths = (0..5).map(|nth| ms(500 + nth * 3700)).map(|at| (at..at + secs(2), Trouble::Dead));
     let outcome = finish(&Setup::new([Model { troubles: deaths.collect(), ..healthy() }], 2000));

@@ -64,6 +64,7 @@ fn model(random: &mut Rng) -> Model {
         slots: pick(random, &[1, 2, 8]),
         per_record: Duration::from_micros(pick(random, &[0, 100, 5000])),
         pings_wait_for_a_slot: one_in(random, 4),
+        reverses_arrivals: one_in(random, 4),
         size_limit: one_in(random, 6).then(|| (random.usize(1..20), too_large)),
         fault_odds: if one_in(random, 5) { pick(random, &[0.01, 0.1, 0.3]) } else { 0.0 },
         restart_time: ms(random.u64(1..2000)),

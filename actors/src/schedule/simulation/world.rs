@@ -84,6 +84,13 @@ enum Happening {
     ReaderReady,
 }
 
+struct Arrival {
+    server: ServerNumber,
+    attempt: AttemptId,
+    records: Records,
+    others: usize,
+}
+
 struct World<'a> {
     setup: &'a Setup,
     schedule: Schedule,
@@ -219,12 +226,13 @@ impl<'a> World<'a> {
     }
 
     fn tell(&mut self, input: Input) -> Verdict {
+        let mut reversed = Vec::new();
         for command in self.schedule.handle(self.now, input) {
             if self.setup.prints_story {
                 println!("{:.4?} {command:?}", self.now);
             }
             match command {
-                Command::Tell { server, order } => self.order(server, order)?,
+                Command::Tell { server, order } => reversed.extend(self.order(server, order)?),
                 Command::Deliver { part, .. } => {
                     self.checker.part_delivered(&part)?;
                     if self.unread.is_empty() {
@@ -238,33 +246,41 @@ impl<'a> World<'a> {
                 Command::Report(event) => self.events.push((self.now, event)),
             }
         }
+        reversed.into_iter().rev().for_each(|arrival| self.arrive(arrival));
         Ok(())
     }
 
-    fn order(&mut self, number: ServerNumber, order: Order) -> Verdict {
-        let server = &mut self.servers[number.index()];
+    /// Returns a chunk that is to arrive after those that are sent next.
+    fn order(&mut self, server: ServerNumber, order: Order) -> Result<Option<Arrival>, String> {
         match order {
             Order::Ping => {
-                let (at, result) = server.ping(self.now);
-                self.plan(at, Happening::Pong(number, result));
+                let (at, result) = self.servers[server.index()].ping(self.now);
+                self.plan(at, Happening::Pong(server, result));
             }
             Order::Cancel { attempt } => self.checker.cancelled(attempt),
             Order::Send { attempt, request } => {
-                let others = self.checker.live_at(number).len();
-                self.checker.request_sent(self.now, number, attempt, &request)?;
-                let expansion = self.setup.expansion;
-                let random = &mut self.random;
-                match server.process(&request.records, self.now, others, expansion, random) {
-                    Answer::At(at, result) => self.plan(at, Happening::Answer(attempt, result)),
-                    Answer::Dies => {
-                        let dead = self.now..self.now + server.model.restart_time;
-                        server.model.troubles.push((dead, Trouble::Dead));
-                        self.plan(self.now, Happening::Death(number));
-                    }
-                    Answer::Never => {}
+                let others = self.checker.live_at(server).len();
+                self.checker.request_sent(self.now, server, attempt, &request)?;
+                let arrival = Arrival { server, attempt, records: request.records, others };
+                if self.servers[server.index()].model.reverses_arrivals {
+                    return Ok(Some(arrival));
                 }
+                self.arrive(arrival);
             }
         }
-        Ok(())
+        Ok(None)
+    }
+
+    fn arrive(&mut self, Arrival { server: number, attempt, records, others }: Arrival) {
+        let server = &mut self.servers[number.index()];
+        match server.process(&records, self.now, others, self.setup.expansion, &mut self.random) {
+            Answer::At(at, result) => self.plan(at, Happening::Answer(attempt, result)),
+            Answer::Dies => {
+                let dead = self.now..self.now + server.model.restart_time;
+                server.model.troubles.push((dead, Trouble::Dead));
+                self.plan(self.now, Happening::Death(number));
+            }
+            Answer::Never => {}
+        }
     }
 }
