@@ -11,6 +11,9 @@ pub struct PoolConfig {
     pub chunk_records: Option<NonZeroUsize>,
     /// The most records that a server takes in one request, however `chunk_records` is found.
     pub most_chunk_records: usize,
+    /// Tuning makes quick chunks about this large. Larger ones spread a request's cost further, and
+    /// smaller ones stay in the processor's cache.
+    pub worthwhile_bytes: usize,
     /// The most chunks in flight at each server. `None` tunes it for each server.
     pub concurrency: Option<NonZeroUsize>,
     /// How long a server may take over a chunk. A chunk that misses it gets twice as long, twice.
@@ -34,6 +37,7 @@ impl Default for PoolConfig {
         Self {
             chunk_records: None,
             most_chunk_records: usize::MAX,
+            worthwhile_bytes: 768 << 10,
             concurrency: None,
             timeout: Duration::from_secs(10 * 60),
             wait: Duration::from_secs(5 * 60),

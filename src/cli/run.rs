@@ -34,6 +34,8 @@ use crate::worker::{Filter, LocalWorkers};
 /// How long chunks in flight get to finish after Ctrl-C, and then the writer to finish.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const LAST_WRITE_TIME: Duration = Duration::from_secs(8);
+/// A command is started for each chunk, which costs far more than a request.
+const BYTES_WORTH_A_PROCESS: usize = 3 << 20;
 
 /// Push records through servers, or through a command or jq filter on local workers
 #[derive(clap::Args)]
@@ -280,6 +282,9 @@ impl Arguments {
         }
         let mut config = self.pool.config();
         config.most_chunk_records = protocol.dialect.most_records().unwrap_or(usize::MAX);
+        if matches!(filter, Some(Filter::Exec { .. })) {
+            config.worthwhile_bytes = BYTES_WORTH_A_PROCESS;
+        }
         config.guard_setup = self.guards_setup();
         Ok((Fleet::new(protocol, &addresses)?.start(config)?, local_workers))
     }

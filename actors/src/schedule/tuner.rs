@@ -11,9 +11,8 @@ use crate::PoolConfig;
 
 const FIRST_RECORDS: usize = 8;
 const MOST_SLOTS: usize = 256;
-/// A chunk that is quicker and smaller than this is mostly overhead, such as starting a process.
+/// A chunk that is quicker than this, and smaller than `worthwhile_bytes`, is mostly overhead.
 const WORTHWHILE_TIME: Duration = Duration::from_millis(20);
-const WORTHWHILE_BYTES: usize = 2 << 20;
 /// When requests are rationed, each should carry all that it reasonably can.
 const WORTHWHILE_TIME_WHEN_METERED: Duration = Duration::from_secs(2);
 /// A longer chunk makes a failure, and the end of the run, too costly.
@@ -94,6 +93,7 @@ pub(super) struct Tuner {
     tunes_records: bool,
     tunes_slots: bool,
     worthwhile: Duration,
+    worthwhile_bytes: usize,
     longest: Duration,
     epoch: u64,
     round: Round,
@@ -123,6 +123,7 @@ impl Tuner {
             tunes_records: config.chunk_records.is_none(),
             tunes_slots: config.concurrency.is_none(),
             worthwhile: worthwhile.min(longest / 4),
+            worthwhile_bytes: config.worthwhile_bytes,
             longest,
             epoch: 0,
             round: Round::default(),
@@ -197,14 +198,15 @@ impl Tuner {
     fn size_in_bounds(&self, round: &Round) -> Option<usize> {
         let time = round.mean_time();
         let bytes = round.bytes / round.chunks;
+        let is_small = !is_most_of(bytes, self.worthwhile_bytes);
         if !self.tunes_records {
             None
         } else if time > self.longest && self.setting.records > 1 {
             Some((round.records / round.chunks / 2).max(1))
-        } else if time < self.worthwhile && bytes < WORTHWHILE_BYTES && self.was_full(round) {
-            let by_time = self.worthwhile.as_secs_f64() / time.as_secs_f64();
-            let factor = by_time.min(WORTHWHILE_BYTES as f64 / bytes as f64).clamp(2.0, 16.0);
-            Some(self.setting.records * factor.ceil() as usize)
+        } else if time < self.worthwhile && is_small && self.was_full(round) {
+            let by_time = (self.worthwhile.as_secs_f64() / time.as_secs_f64()).ceil();
+            let factor = by_time.min(self.worthwhile_bytes as f64 / bytes as f64).min(16.0);
+            Some((self.setting.records as f64 * factor).ceil() as usize)
         } else {
             None
         }
