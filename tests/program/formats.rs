@@ -55,13 +55,14 @@ fn a_table_gives_the_same_records_however_it_was_saved() {
 
 #[test]
 fn an_ambiguous_file_names_the_flag_to_use() {
-    let unclear: [(&str, &[u8], &str); 8] = [
+    let unclear: [(&str, &[u8], &str); 9] = [
         ("t.csv", b"Products\nid,name\n1,a\n2,b\n", "--skip-lines"),
         ("t.csv", b"Products,,\nid,name,size\n1,a,\n2,b,\n", "--skip-lines"),
         ("t.csv", b"id;name,size\n1;a,2\n", "--delimiter"),
         ("t.csv", b"i\0d\0\n\0", "--encoding"),
         ("t.csv", b"id\ncaf\xe9\n", "--encoding"),
         ("t.jsonl", b"[\n  {\"a\": 1}\n]\n", "--format json"),
+        ("t.jsonl", b"{\"a\":1}\r{\"a\":2}\r", "carriage returns alone; pass --format json"),
         ("t.tsv", b"id,name\n1,a\n", "--delimiter"),
         ("t", b"PAR1\x15\x04", "--format parquet"),
     ];

@@ -79,9 +79,17 @@ pub(super) fn json_lines(mut text: Source, first: Origin) -> io::Result<Blocks> 
         [b'P', b'A', b'R', ..] => "it is Parquet; pass --format parquet",
         [b'[' | b'{', b'\r' | b'\n', ..] => "its JSON is spread over lines; pass --format json",
         [0, ..] | [_, 0, ..] => "it is not UTF-8; name its encoding with --encoding, as in utf-16",
+        start if first_line_joins_objects(start) => {
+            "its lines end in carriage returns alone; pass --format json"
+        }
         _ => return Ok(Box::new(Lines::new(text, first).map(|block| block.map(tidy_json)))),
     };
     Err(needs_a_flag(advice.into()))
+}
+
+fn first_line_joins_objects(text: &[u8]) -> bool {
+    let end = memchr::memchr(b'\n', text).unwrap_or(text.len());
+    memchr::memmem::find(&text[..end], b"}\r{").is_some()
 }
 
 /// Drops blank lines, carriage returns, and the byte-order marks of files that were joined.

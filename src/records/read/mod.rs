@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use self::lines::Lines;
-use self::source::{Counted, decoded, decompressed, skip_line};
+use self::source::{Counted, decoded, skip_line};
 use super::block::BlockBuilder;
 use super::{Block, Compression, Format, Input, Origin, Unreadable, rejects};
 

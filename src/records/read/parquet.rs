@@ -15,7 +15,8 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type;
 
 use super::part::with_progress;
-use super::{BLOCK_BYTES, Blocks, Screen, decompressed, screened};
+use super::source::decompressed;
+use super::{BLOCK_BYTES, Blocks, Screen, screened};
 use crate::records::shard::in_proportion;
 use crate::records::{Block, Input, Origin};
 
