@@ -73,23 +73,25 @@ impl<R: Read> Iterator for Lines<R> {
     }
 }
 
+/// Only the start is checked: a malformed line further on is the server's to refuse.
 pub(super) fn json_lines(mut text: Source, first: Origin) -> io::Result<Blocks> {
-    // Only the start is looked at: a malformed line further on is the server's to refuse.
     let advice = match text.fill_buf()?.trim_ascii_start() {
         [b'P', b'A', b'R', ..] => "it is Parquet; pass --format parquet",
         [b'[' | b'{', b'\r' | b'\n', ..] => "its JSON is spread over lines; pass --format json",
         [0, ..] | [_, 0, ..] => "it is not UTF-8; name its encoding with --encoding, as in utf-16",
-        start if first_line_joins_objects(start) => {
+        _ => {
+            let mut blocks = Lines::new(text, first).peekable();
+            if !matches!(blocks.peek(), Some(Ok(block)) if first_line_joins_objects(block)) {
+                return Ok(Box::new(blocks.map(|block| block.map(tidy_json))));
+            }
             "its lines end in carriage returns alone; pass --format json"
         }
-        _ => return Ok(Box::new(Lines::new(text, first).map(|block| block.map(tidy_json)))),
     };
     Err(needs_a_flag(advice.into()))
 }
 
-fn first_line_joins_objects(text: &[u8]) -> bool {
-    let end = memchr::memchr(b'\n', text).unwrap_or(text.len());
-    memchr::memmem::find(&text[..end], b"}\r{").is_some()
+fn first_line_joins_objects(block: &Block) -> bool {
+    block.records.iter().next().is_some_and(|line| memchr::memmem::find(line, b"}\r{").is_some())
 }
 
 /// Drops blank lines, carriage returns, and the byte-order marks of files that were joined.
