@@ -22,6 +22,9 @@ pub(super) trait Disk: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Returns whether there was anything to remove.
     fn remove(&self, path: &Path) -> io::Result<bool>;
+    /// Syncs a file through a descriptor of its own. A lost write is reported once on each, so a sync
+    /// that runs beside this one does not miss it.
+    fn sync_apart(&self, path: &Path) -> io::Result<()>;
     /// Makes durable which files the folder of `path` holds.
     fn sync_folder_of(&self, path: &Path) -> io::Result<()>;
 }
@@ -79,6 +82,10 @@ impl Disk for RealDisk {
 
     fn remove(&self, path: &Path) -> io::Result<bool> {
         Ok(if_found(fs::remove_file(path))?.is_some())
+    }
+
+    fn sync_apart(&self, path: &Path) -> io::Result<()> {
+        File::options().append(true).open(path)?.sync()
     }
 
     fn sync_folder_of(&self, path: &Path) -> io::Result<()> {

@@ -130,11 +130,10 @@ impl Log {
         self.file.clone().filter(|_| self.is_file()).map(|file| (self.path.clone(), file))
     }
 
-    /// Syncs through a descriptor of its own. A lost write is reported once on each, and a commit
-    /// that runs beside this must not miss it.
+    /// A sync that may run beside a commit.
     pub fn sync_apart(&self) -> Result<(), Error> {
         let (Some(disk), Some(_)) = (&self.disk, &self.file) else { return Ok(()) };
-        disk.open(&self.path).and_then(|file| file.sync()).map_err(Error::writing(&self.path))
+        disk.sync_apart(&self.path).map_err(Error::writing(&self.path))
     }
 
     /// Makes the file durable as it stands or, if it holds nothing, removes it.

@@ -146,10 +146,11 @@ impl Writer {
         if self.progress == before {
             return gathered;
         }
-        self.sinks.records.append(&additions.records).map_err(Error::or_output_closed)?;
+        // Rejects go first, since the reader of the results may leave after any of them.
         if !additions.rejects.is_empty() {
             self.sinks.rejects.append(&[&additions.rejects])?;
         }
+        self.sinks.records.append(&additions.records).map_err(Error::or_output_closed)?;
         self.progress.input_hash =
             self.ledger.hash_of_first(self.progress.records).unwrap_or_default();
         self.tally.update(&self.progress);

@@ -150,6 +150,31 @@ fn a_closed_pipe_for_rejects_is_no_normal_end() {
 }
 
 #[test]
+fn a_reject_among_the_last_results_read_is_kept_when_the_pipe_closes() {
+    let folder = Folder::with_input("not JSON\n".to_owned() + &records(100_000));
+    let script = "chunkrelay run in --jq . --rejects rejects | head -n 1";
+    assert_eq!(Running::start(&mut folder.script(script)).wait().exits(0).stdout, records(1));
+    assert!(folder.read("rejects").contains("not JSON"));
+}
+
+#[test]
+fn a_partial_file_that_is_deleted_mid_run_costs_no_older_output() {
+    for name in ["out.jsonl", "out.csv"] {
+        let folder = Folder::new();
+        folder.write(name, "older\n");
+        let line = format!("run --jq . -o {name}");
+        let mut run = Running::start(folder.command(&line).stdin(Stdio::piped()));
+        let mut input = run.child.stdin.take().unwrap();
+        input.write_all(records(2).as_bytes()).unwrap();
+        wait_until("it is saved", || folder.path(&format!("{name}.checkpoint")).exists());
+        std::fs::remove_file(folder.path(&format!("{name}.partial"))).unwrap();
+        drop(input);
+        run.wait().exits(1).says(".partial");
+        assert_eq!(folder.read(name), "older\n");
+    }
+}
+
+#[test]
 fn a_slow_input_gets_its_results_before_it_ends() {
     let folder = Folder::new();
     let mut run =

@@ -132,6 +132,10 @@ impl Disk for FlakyDisk {
         self.step(|state| state.names.remove(path).is_some())
     }
 
+    fn sync_apart(&self, path: &Path) -> io::Result<()> {
+        self.open(path)?.sync()
+    }
+
     fn sync_folder_of(&self, path: &Path) -> io::Result<()> {
         self.step(|State { names, synced_names, .. }| {
             synced_names.retain(|name, _| name.parent() != path.parent());
