@@ -193,7 +193,7 @@ impl Hub {
     }
 
     /// Cancels the moves that are half done too, which leaves their documents in neither child.
-    pub fn force_cancel(&self, id: &str) -> Result<Job> {
+    pub fn cancel_and_drop_moves(&self, id: &str) -> Result<Job> {
         self.drop_unsent(id, Moves::GiveUp)
     }
 

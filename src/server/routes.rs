@@ -227,7 +227,7 @@ async fn rejects(
 #[into_params(parameter_in = Query)]
 struct Cancel {
     /// Whether to drop moves that are half done too, which leaves their documents in neither child.
-    force: Option<bool>,
+    drop_moves: Option<bool>,
 }
 
 /// Cancel a job
@@ -238,15 +238,16 @@ struct Cancel {
     post, path = "/v1/jobs/{id}/cancel", params(("id" = String, Path), Cancel),
     responses(
         (status = 200, description = "The job, with its children.", body = Job),
+        (status = 400, description = "`drop_moves` is neither `true` nor `false`.", body = Problem),
         (status = 404, description = "No such job.", body = Problem),
     )
 )]
 async fn cancel(
     api: Data<Api>,
     id: Path<String>,
-    Query(Cancel { force }): Query<Cancel>,
+    Query(Cancel { drop_moves }): Query<Cancel>,
 ) -> Answer<Job> {
-    let cancel = if force == Some(true) { Hub::force_cancel } else { Hub::cancel };
+    let cancel = if drop_moves == Some(true) { Hub::cancel_and_drop_moves } else { Hub::cancel };
     api.call(move |hub| cancel(hub, &id)).await.map(Json)
 }
 

@@ -13,7 +13,7 @@ pub(in crate::cli) struct Cancel {
 
     /// Drop moves between children that are half done too, which leaves their documents in neither
     #[arg(long)]
-    force: bool,
+    drop_moves: bool,
 
     #[command(flatten)]
     hub: HubFlags,
@@ -22,13 +22,13 @@ pub(in crate::cli) struct Cancel {
 impl Cancel {
     pub fn main(&self) -> Result<Exit, Abort> {
         let client = self.hub.connect()?;
-        let query = [("force", self.force.then_some("true"))];
+        let query = [("drop_moves", self.drop_moves.then_some("true"))];
         let job: Job = client.ask(post(&["jobs", &self.job, "cancel"], &query))?;
         client.output.print(&job, || job_in_words(&job))?;
-        if !job.status.is_permanent() && !self.force {
+        if !job.status.is_permanent() && !self.drop_moves {
             tracing::warn!(
-                "what goes on is consolidation's, or finishes moves that are half done; --force \
-                 drops those moves, and leaves their documents in neither child"
+                "what goes on is consolidation's, or finishes moves that are half done; \
+                 --drop-moves drops those moves, and leaves their documents in neither child"
             );
         }
         Ok(Exit::Done)

@@ -221,17 +221,17 @@ fn a_cancel_finishes_a_move_that_is_half_done_and_drops_the_rest() {
 }
 
 #[test]
-fn only_a_forced_cancel_gives_up_a_move_that_cannot_finish() {
+fn a_cancel_gives_up_a_move_that_cannot_finish_only_when_told_to() {
     let east = MapChild::new();
     let hub = HubProcess::start(&by_country(&east.mock.url, &dead_url(), "default = true"));
     hub.ends(&hub.push([living_in(0, "de")]), "finished");
     let stuck = hub.push([living_in(0, "fr")]);
     hub.wait_for(&stuck, "to_be_sent finished to_be_sent");
     for _repeat in 0..2 {
-        hub.run(&format!("cancel {stuck}")).exits(0).says("--force");
+        hub.run(&format!("cancel {stuck}")).exits(0).says("--drop-moves");
         hub.wait_for(&stuck, "to_be_sent finished to_be_sent");
     }
-    hub.run(&format!("cancel {stuck} --force")).exits(0);
+    hub.run(&format!("cancel {stuck} --drop-moves")).exits(0);
     hub.wait_for(&stuck, "mixed finished cancelled");
     assert_eq!(hub.overview()["children"][1]["documents"], 0);
 }
