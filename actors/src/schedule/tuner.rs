@@ -15,6 +15,7 @@ const MOST_SLOTS: usize = 256;
 const WORTHWHILE_TIME: Duration = Duration::from_millis(20);
 /// When requests are rationed, each should carry all that it reasonably can.
 const WORTHWHILE_TIME_WHEN_METERED: Duration = Duration::from_secs(2);
+const WORTHWHILE_BYTES_WHEN_METERED: usize = 4 << 20;
 /// A longer chunk makes a failure, and the end of the run, too costly.
 const LONGEST_TIME: Duration = Duration::from_secs(60);
 /// A gain so large that the first round settles it. Any other needs a steady measurement.
@@ -123,7 +124,11 @@ impl Tuner {
             tunes_records: config.chunk_records.is_none(),
             tunes_slots: config.concurrency.is_none(),
             worthwhile: worthwhile.min(longest / 4),
-            worthwhile_bytes: config.worthwhile_bytes,
+            worthwhile_bytes: if metered {
+                WORTHWHILE_BYTES_WHEN_METERED
+            } else {
+                config.worthwhile_bytes
+            },
             longest,
             epoch: 0,
             round: Round::default(),

@@ -16,14 +16,15 @@ use super::{VALUE_COLUMN, check_width};
 
 /// A row group is held in memory until it is complete.
 const ROW_GROUP_BYTES: usize = 48 << 20;
+/// Until the last record, nested fields may yet give way to text, so they get this many times the room.
+const NESTED_SLACK: usize = 8;
 
 pub(super) fn write(rows: &Rows<'_>, output: &mut (dyn Write + Send)) -> io::Result<()> {
     let mut shapes = Shapes::default();
     rows.map(1, shapes_in, |found| {
         shapes.merge(found);
-        check_width(shapes.0.len())
+        check_width(shapes.0.len().max(shapes.leaves() / NESTED_SLACK))
     })?;
-    // Only now, since nested fields can still give way to text until the last record.
     check_width(shapes.leaves())?;
     if shapes.0.is_empty() {
         // Other readers refuse a file with no columns.
