@@ -6,5 +6,5 @@ import sys
 
 for line in sys.stdin:
     record = json.loads(line)
-    record["score"] = len(record["title"]) / 100
+    record["score"] = len(record.get("title", "")) / 100
     print(json.dumps(record), flush=True)
