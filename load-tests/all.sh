@@ -1,6 +1,6 @@
 #!/bin/sh
 # Times every feature, through each interface, beside its peer: load-tests/all.sh PATH_TO_CHUNKRELAY
-# It takes about half an hour. docs/performance.md has the set-up, and the benchmarks that need services.
+# It takes 20 to 40 minutes. docs/performance.md has the set-up, and the benchmarks that need services.
 set -eu
 product=${1:?name the release build of chunkrelay}
 export PEERS_PYTHON="${PEERS_PYTHON:-target/peers/bin/python}"
