@@ -101,6 +101,13 @@ fn a_hub_with_a_full_spool_refuses_pushes_until_the_spool_is_cleared() {
     wait_until("pushes are refused", || {
         hub.call("POST /v1/jobs", "{\"id\":1}").text.contains("spool is full")
     });
+    // A segment takes up room a moment before the hub lets go of its own notes of those events.
+    wait_until("only the spool has the first job's adds", || {
+        let database = rusqlite::Connection::open(hub.folder.path("hub-data/hub.db")).unwrap();
+        let mut notes =
+            database.prepare("SELECT 1 FROM trail WHERE job = 1 AND event = 'added'").unwrap();
+        !notes.exists([]).unwrap()
+    });
     hub.kill();
     std::fs::remove_dir_all(hub.folder.path("hub-data/spool")).unwrap();
     std::fs::create_dir(hub.folder.path("later")).unwrap();
