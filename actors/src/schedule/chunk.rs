@@ -21,11 +21,11 @@ pub(super) struct Setback {
 }
 
 /// The whole that a half came from, while it may still turn out to have been merely too large.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Whole {
     pub failed_on: ServerNumber,
     pub records: usize,
-    pub setbacks: usize,
+    pub setbacks: Vec<Setback>,
     /// `None` once the other half has succeeded on that server.
     pub other_half: Option<ChunkKey>,
 }

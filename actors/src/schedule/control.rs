@@ -64,6 +64,10 @@ impl Controls {
         self.known_good.is_some()
     }
 
+    pub fn are_waived(&self) -> bool {
+        self.are_waived
+    }
+
     /// Keeps only a good record, since what was found out about others says nothing of the next.
     fn start_afresh(&mut self) {
         let known_good = self.distrusted.take().or(self.known_good.take());
@@ -195,8 +199,11 @@ impl Schedule {
         }
         if self.controls.has_known_good() {
             self.controls.awaits_last_check = false;
+            self.servers[server].fault_rate.excuse();
             // A server that keeps failing its trials says nothing of the odds on those that work.
-            self.fault_rate.excuse(usize::from(self.servers[server].benchings <= 1));
+            if self.servers[server].benchings <= 1 {
+                self.fault_rate.excuse();
+            }
             return self.bench(server, &format!("it fails a record that worked before: {failure}"));
         }
         self.controls.samples_failed += 1;

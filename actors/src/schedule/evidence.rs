@@ -4,6 +4,8 @@
 //! for*: it finished other work that was sent after the record last failed. So one outage, however
 //! long, gives no count.
 
+use std::collections::BTreeMap;
+
 use super::AttemptId;
 use crate::{FailureKind, ServerNumber};
 
@@ -13,7 +15,7 @@ const SLIGHT_FAILURES: u32 = 3;
 const COUNTS_ON_TWO_SERVERS: u32 = 2;
 const COUNTS_ON_THE_ONLY_SERVER: u32 = 3;
 
-/// How often attempts fail for no lasting reason.
+/// How often the latest attempts, of one server or of all, failed for no lasting reason.
 #[derive(Debug, Default)]
 pub(super) struct FaultRate {
     successes: f64,
@@ -21,26 +23,28 @@ pub(super) struct FaultRate {
 }
 
 impl FaultRate {
-    /// Old attempts fade, so that hours of calm cannot hide a bad spell.
-    const MEMORY: f64 = 0.998;
+    /// Old attempts fade, so that a long calm cannot hide the start of a bad spell.
+    const MEMORY: f64 = 0.96;
+    /// These keep a short history from looking perfect, though most servers nearly are.
+    const IMAGINED_FAULTS: f64 = 0.1;
+    const IMAGINED_SUCCESSES: f64 = 1.0;
 
     pub fn succeeded(&mut self) {
         self.successes = self.successes * Self::MEMORY + 1.0;
         self.passing_faults *= Self::MEMORY;
     }
 
-    /// Counts failures of records that are now known to be sound.
-    pub fn excuse(&mut self, failures: usize) {
-        self.passing_faults += failures as f64;
+    /// Counts a failure of records that are now known to be sound.
+    pub fn excuse(&mut self) {
+        self.passing_faults += 1.0;
     }
 
-    fn repeats_beyond_chance(&self) -> u32 {
-        if self.successes == 0.0 {
-            return 0;
-        }
-        // One imagined fault and success keep a short history from looking perfect.
-        let rate = (self.passing_faults + 1.0) / (self.successes + self.passing_faults + 2.0);
-        (ODDS_OF_A_MISTAKE.ln() / rate.ln()).ceil() as u32
+    /// The odds that it fails a sound record this many times. If the record is sound, each failure
+    /// shows the server to be flakier than it seemed, and so makes the next one likelier.
+    fn odds_of(&self, failures: u32) -> f64 {
+        let faults = self.passing_faults + Self::IMAGINED_FAULTS;
+        let attempts = faults + self.successes + Self::IMAGINED_SUCCESSES;
+        (0..failures).map(f64::from).map(|more| (faults + more) / (attempts + more)).product()
     }
 }
 
@@ -50,12 +54,10 @@ pub(super) struct Evidence {
     failed_as_of: AttemptId,
     kinds_seen: Vec<FailureKind>,
     failures: u32,
-    /// Those of the failures that count against it.
-    counts: u32,
+    /// Those of the failures that count against it, by the server that saw them.
+    counts: BTreeMap<ServerNumber, u32>,
     /// Those of the counts that chance cannot explain.
     firm_counts: u32,
-    first_witness: Option<ServerNumber>,
-    has_second_witness: bool,
     /// The last verdict was [`Verdict::RepeatHere`].
     repeats_at_once: bool,
 }
@@ -76,6 +78,7 @@ pub(super) struct Testimony {
     pub server: ServerNumber,
     pub kind: FailureKind,
     pub was_vouched_for: bool,
+    pub may_be_chance: bool,
     pub is_only_server: bool,
     pub latest_attempt: AttemptId,
 }
@@ -87,7 +90,7 @@ impl Evidence {
 
     /// Whether its failures have begun to count, so that further tries are only to confirm them.
     pub fn is_being_confirmed(&self) -> bool {
-        self.counts > 0
+        !self.counts.is_empty()
     }
 
     /// Whether it has failed so few times that simply trying again is likely to mend it.
@@ -99,7 +102,12 @@ impl Evidence {
         self.repeats_at_once
     }
 
-    pub fn weigh(&mut self, testimony: &Testimony, rate: &FaultRate) -> Verdict {
+    pub fn weigh<'a>(
+        &mut self,
+        testimony: &Testimony,
+        pool_rate: &FaultRate,
+        rate_of: impl Fn(ServerNumber) -> &'a FaultRate,
+    ) -> Verdict {
         self.failures += 1;
         self.failed_as_of = testimony.latest_attempt;
         let was_a_repeat = std::mem::take(&mut self.repeats_at_once);
@@ -110,16 +118,19 @@ impl Evidence {
         if !(testimony.was_vouched_for && is_the_same_again) {
             return Verdict::TryNextServer;
         }
-        self.counts += 1;
-        self.firm_counts += u32::from(!testimony.kind.may_be_chance());
-        let first_witness = *self.first_witness.get_or_insert(testimony.server);
-        self.has_second_witness |= testimony.server != first_witness;
+        *self.counts.entry(testimony.server).or_default() += 1;
+        self.firm_counts += u32::from(!testimony.may_be_chance);
+        let has_second_witness = self.counts.len() > 1;
         let least =
-            if self.has_second_witness { COUNTS_ON_TWO_SERVERS } else { COUNTS_ON_THE_ONLY_SERVER };
-        if self.firm_counts < least && self.counts < least.max(rate.repeats_beyond_chance()) {
-            self.repeats_at_once = testimony.kind.may_be_chance() && !was_a_repeat;
+            if has_second_witness { COUNTS_ON_TWO_SERVERS } else { COUNTS_ON_THE_ONLY_SERVER };
+        let counts = self.counts.values().sum();
+        // Servers can be flaky each in its own way, or all for one reason.
+        let apart = self.counts.iter().map(|(&server, &counts)| rate_of(server).odds_of(counts));
+        let is_beyond_chance = pool_rate.odds_of(counts).max(apart.product()) < ODDS_OF_A_MISTAKE;
+        if self.firm_counts < least && !is_beyond_chance {
+            self.repeats_at_once = testimony.may_be_chance && !was_a_repeat;
             if self.repeats_at_once { Verdict::RepeatHere } else { Verdict::TryNextServer }
-        } else if self.has_second_witness || testimony.is_only_server {
+        } else if has_second_witness || testimony.is_only_server {
             Verdict::Reject
         } else {
             Verdict::AwaitSecondWitness

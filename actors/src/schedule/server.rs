@@ -1,6 +1,7 @@
 //! What the schedule knows of each server. It knows nothing of chunks.
 
 use super::cap::Cap;
+use super::evidence::FaultRate;
 use super::timings::{Load, Timings};
 use super::tuner::Tuner;
 use super::{AttemptId, Moment};
@@ -29,6 +30,7 @@ pub(super) struct Server {
     pub idle_refusals: u32,
     pub is_misconfigured: bool,
     pub last_failure: Option<Failure>,
+    pub fault_rate: FaultRate,
     pub failures_in_a_row: u32,
     /// Failures in a row whose chunks then succeeded, unchanged, elsewhere.
     pub strikes: u32,
@@ -63,6 +65,7 @@ impl Server {
             idle_refusals: 0,
             is_misconfigured: false,
             last_failure: None,
+            fault_rate: FaultRate::default(),
             failures_in_a_row: 0,
             strikes: 0,
             last_success: AttemptId::default(),

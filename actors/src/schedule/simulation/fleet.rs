@@ -33,6 +33,8 @@ pub enum Trouble {
     Failing(FailureKind),
     /// It fails every record that it has not processed before, as a cache does whose source is down.
     Cached,
+    /// It fails this many requests in a hundred, at random.
+    Flaky(u32),
     Slow(u32),
     /// It is busy beyond this many chunks.
     Crowded(usize),
@@ -209,6 +211,7 @@ impl Server {
     ) -> Option<FailureKind> {
         let by_trouble = self.troubles(now).find_map(|trouble| match trouble {
             Trouble::Failing(kind) => Some(kind),
+            Trouble::Flaky(percent) if random.u32(..100) < percent => Some(FailureKind::Fault),
             Trouble::Crowded(most) if others_in_flight >= most => {
                 Some(FailureKind::Busy { retry_after: None })
             }

@@ -261,6 +261,41 @@ fn faults_by_chance_or_by_turns_reject_nothing() {
 }
 
 #[test]
+fn servers_that_turn_flaky_after_a_long_calm_reject_nothing() {
+    for seed in 0..30 {
+        let server = Model::taking(ms(10)).with(secs(2)..Moment::MAX, Trouble::Flaky(60));
+        let servers = 1 + seed as usize % 3;
+        let mut setup = Setup { seed, ..Setup::new(vec![server; servers], 450 * servers) };
+        setup.config.chunk_records = 1.try_into().ok();
+        assert!(finish(&setup).seen.rejected.is_empty());
+    }
+}
+
+#[test]
+fn no_length_of_calm_lets_a_few_faults_reject_a_record() {
+    let mut setup = Setup::new(vec![healthy(); 3], 10_000);
+    setup.unusual.insert(9999, Nature::Faulting);
+    let outcome = finish(&setup);
+    let tries_alone = outcome.seen.sent.iter().filter(|sent| sent.range == Some(9999..10_000));
+    assert!(tries_alone.count() >= 10);
+}
+
+#[test]
+fn a_flaky_server_is_not_judged_by_the_calm_of_one_that_has_died() {
+    for seed in 0..300 {
+        let calm = Model::taking(ms(1)).with(secs(3)..Moment::MAX, Trouble::Dead);
+        let mut setup = Setup {
+            seed,
+            block_records: 1,
+            block_interval: ms(20),
+            ..Setup::new([calm, Model { fault_odds: 0.8, ..healthy() }], 155)
+        };
+        setup.config.chunk_records = 1.try_into().ok();
+        assert!(finish(&setup).seen.rejected.is_empty());
+    }
+}
+
+#[test]
 fn one_misconfigured_server_is_benched_and_all_of_them_stop_the_run() {
     let wrong = Trouble::Failing(Misconfigured);
     let outcome = finish(&Setup::new([healthy().with(ms(0)..secs(5), wrong), healthy()], 3000));

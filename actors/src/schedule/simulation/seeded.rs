@@ -51,6 +51,7 @@ fn trouble(random: &mut Rng) -> Trouble {
             Trouble::Swallowing,
             failing,
             failing,
+            Trouble::Flaky(30),
             slow,
             crowded,
         ],
