@@ -10,6 +10,7 @@ mod endpoint;
 mod event;
 mod histogram;
 mod lane;
+mod line_bounds;
 mod outcome;
 mod pool;
 mod records;

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::line_bounds::line_bounds;
+
 /// Records, each a line of bytes. Cloning and cutting share the underlying text.
 #[derive(Clone, Default)]
 pub struct Records {
@@ -45,9 +47,7 @@ impl Records {
         if text.last().is_some_and(|&last| last != b'\n') {
             text = [&text[..], b"\n"].concat().into();
         }
-        let mut bounds = vec![0];
-        bounds.extend(memchr::memchr_iter(b'\n', &text).map(|newline| newline + 1));
-        bounds.shrink_to_fit();
+        let bounds = line_bounds(&text);
         let lines = 0..bounds.len() - 1;
         let mut records = Self::default();
         records.push(Run { block: Arc::new(Block { text, bounds }), lines });
@@ -125,7 +125,12 @@ impl Records {
         for run in &self.runs {
             let bounds = &run.bounds()[..=run.lines.len().min(most - count)];
             let room = most_bytes.saturating_sub(bytes);
-            let fit = bounds[1..].partition_point(|end| end - bounds[0] <= room);
+            let has_room = |end: &usize| end - bounds[0] <= room;
+            // Searching a run that fits whole would only fetch its bounds from memory.
+            let fit = match bounds.last() {
+                Some(end) if has_room(end) => bounds.len() - 1,
+                _ => bounds[1..].partition_point(has_room),
+            };
             let taken = fit.max(usize::from(count == 0 && most > 0));
             count += taken;
             bytes += bounds[taken] - bounds[0];
