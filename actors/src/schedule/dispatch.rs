@@ -194,14 +194,15 @@ impl Schedule {
         let window_bytes = self.config.window_bytes();
         let room = self.lanes.input_for(window_bytes);
         let records = server.tuner.records().min(server.size_cap.limit());
+        let slots = self.servers.totals.slots.max(1);
         let wanted = if self.config.chunk_records.is_some() {
-            Wanted { records, bytes: room / 2, waits_to_fill: true }
+            Wanted { records, bytes: room / 2, waits_to_fill: true, round: slots }
         } else {
             // A tuned chunk leaves enough records and memory for every other slot to have one too.
-            let slots = self.servers.totals.slots.max(1);
             let share = if self.config.request_interval.is_zero() { slots } else { 1 };
             let records = records.min(self.lanes.records_unsettled.div_ceil(share)).max(1);
-            Wanted { records, bytes: room / slots.saturating_add(1), waits_to_fill: false }
+            let bytes = room / slots.saturating_add(1);
+            Wanted { records, bytes, waits_to_fill: false, round: slots }
         };
         self.lanes.supply(wanted, window_bytes, self.now)
     }

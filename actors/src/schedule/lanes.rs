@@ -12,7 +12,7 @@ use crate::{LaneOptions, Part, PoolError, Records, Rejection, Reply, ServerNumbe
 /// How long a chunk of a set size waits for a slow input to fill it.
 const LINGER: Duration = Duration::from_millis(250);
 /// Running far ahead of a slow reader gains nothing, and leaves it cold memory to read. So unread
-/// replies get only one part in this many of the window.
+/// replies get only one part in this many of the window, or what one round of chunks brings back.
 const UNREAD_SHARE: usize = 4;
 
 #[derive(Debug, PartialEq)]
@@ -49,6 +49,8 @@ pub(super) struct Wanted {
     pub bytes: usize,
     /// Wait a little for that many records, rather than take what there is.
     pub waits_to_fill: bool,
+    /// How many chunks the pool runs at once. Their replies often arrive together.
+    pub round: usize,
 }
 
 /// What could be cut now.
@@ -140,11 +142,13 @@ impl Lanes {
             // A lane that holds nothing may always proceed, or a large chunk would never leave.
             let has_room = self.reply_bytes + self.reserve_for(bytes) <= window_bytes
                 || (lane.reply_bytes == 0 && lane.next_to_cut == lane.next_to_deliver);
+            let round_bytes = self.reserve_for(bytes).saturating_mul(wanted.round);
             if wanted.waits_to_fill && is_short && lane.intake == Intake::Open && now < flush_at {
                 if matches!(supply, Supply::Nothing) {
                     supply = Supply::FillingUntil(flush_at);
                 }
-            } else if has_room && lane.unread_bytes <= window_bytes / UNREAD_SHARE {
+            } else if has_room && lane.unread_bytes <= round_bytes.max(window_bytes / UNREAD_SHARE)
+            {
                 return Supply::Ready { lane: id, records };
             }
         }
