@@ -61,6 +61,11 @@ impl Log {
         self.stays_cached = true;
     }
 
+    /// Whether what is appended starts for the disk at once, and then leaves the cache.
+    pub fn evicts(&self) -> bool {
+        cfg!(target_os = "linux") && !self.stays_cached
+    }
+
     pub fn remove_older(&self) -> Result<(), Error> {
         let Some(disk) = &self.disk else { return Ok(()) };
         let older = beside(&self.path, OLDER);
@@ -106,7 +111,7 @@ impl Log {
             pieces.iter().for_each(|piece| self.count(piece));
         }
         file.append(pieces).map_err(Error::writing(&self.path))?;
-        if !self.stays_cached && self.bytes / EVICT_BYTES > before / EVICT_BYTES {
+        if self.evicts() && self.bytes / EVICT_BYTES > before / EVICT_BYTES {
             file.evict(self.bytes - self.bytes % EVICT_BYTES);
         }
         Ok(())

@@ -10,7 +10,7 @@ use super::{Error, spawn};
 
 /// With the time that a commit takes, this bounds the work that a crash redoes.
 const INTERVAL: Duration = Duration::from_millis(250);
-/// A fast run is synced as it goes, so that the disk is never idle and little is left at the end.
+/// An eager syncer keeps the disk busy between checkpoints, so that little is left at the end.
 const EAGER_BYTES: u64 = 1 << 20;
 
 /// Only the newest commit is worth storing.
@@ -19,23 +19,24 @@ type Latest = Mutex<Option<Commit>>;
 pub(super) struct Syncer {
     latest: Arc<Latest>,
     nudge: SyncSender<()>,
+    is_eager: bool,
     nudged_at_bytes: u64,
     thread: JoinHandle<Result<(), Error>>,
 }
 
 impl Syncer {
-    pub fn start() -> Result<Self, Error> {
+    pub fn start(is_eager: bool) -> Result<Self, Error> {
         let latest = Arc::new(Mutex::new(None));
         let (nudge, nudged) = mpsc::sync_channel(1);
         let offered = latest.clone();
         let thread = spawn("chunkrelay-sync", move || keep_syncing(&offered, &nudged))?;
-        Ok(Self { latest, nudge, nudged_at_bytes: 0, thread })
+        Ok(Self { latest, nudge, is_eager, nudged_at_bytes: 0, thread })
     }
 
     pub fn offer(&mut self, commit: Commit) {
         let bytes = commit.output_bytes();
         *lock(&self.latest) = Some(commit);
-        if bytes - self.nudged_at_bytes >= EAGER_BYTES {
+        if self.is_eager && bytes - self.nudged_at_bytes >= EAGER_BYTES {
             self.nudged_at_bytes = bytes;
             let _ = self.nudge.try_send(());
         }

@@ -82,7 +82,8 @@ impl Writer {
         notes: Receiver<Note>,
         results: Results,
     ) -> Result<Converted, Error> {
-        let mut syncer = Syncer::start()?;
+        // Evicting pages sends them to the disk too, at less cost than a sync.
+        let mut syncer = Syncer::start(!self.sinks.records.evicts())?;
         let ending = block_on(self.follow(notes, results, &mut syncer));
         // The last sync need not wait its turn behind the one that the syncer has in hand.
         let synced = self.sinks.records.sync_apart();
