@@ -7,13 +7,15 @@ const STRIDE: usize = u64::BITS as usize;
 
 /// 0, and then the place after each newline.
 pub(crate) fn line_bounds(text: &[u8]) -> Vec<usize> {
-    let lines = memchr::memchr_iter(b'\n', text).count();
-    let mut bounds = vec![0; lines + 2];
+    let mut bounds = Vec::new();
     let mut next = 1;
     let (strides, rest) = text.as_chunks::<STRIDE>();
     let mut last = [0; STRIDE];
     last[..rest.len()].copy_from_slice(rest);
     for (index, stride) in strides.iter().chain([&last]).enumerate() {
+        if bounds.len() <= next + STRIDE {
+            bounds.resize(2 * (next + STRIDE), 0);
+        }
         let mut newlines = newlines_in(stride);
         // A stride with no newline writes a bound too, which the next overwrites. That needs no branch.
         loop {
@@ -26,6 +28,7 @@ pub(crate) fn line_bounds(text: &[u8]) -> Vec<usize> {
         }
     }
     bounds.truncate(next);
+    bounds.shrink_to_fit();
     bounds
 }
 
