@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, IoSlice, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,6 +34,8 @@ pub(super) trait DiskFile: Send + Sync {
     fn append(&self, pieces: &[&[u8]]) -> io::Result<()>;
     fn truncate(&self, bytes: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Hints that these bytes are about to be appended.
+    fn reserve(&self, _bytes: Range<u64>) {}
     /// Hints that the first `bytes` may start for the disk now, and need not stay in memory after.
     fn evict(&self, _bytes: u64) {}
 }
@@ -117,6 +120,18 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    /// ext4 otherwise accounts for each block on its own. Elsewhere it can harm: btrfs does not
+    /// compress what it has reserved.
+    #[cfg(target_os = "linux")]
+    fn reserve(&self, bytes: Range<u64>) {
+        use rustix::fs::{FallocateFlags, FsWord, fallocate, fstatfs};
+        const EXT4: FsWord = 0xef53;
+        if fstatfs(self).is_ok_and(|system| system.f_type == EXT4) {
+            let _ =
+                fallocate(self, FallocateFlags::KEEP_SIZE, bytes.start, bytes.end - bytes.start);
+        }
     }
 
     #[cfg(target_os = "linux")]

@@ -16,6 +16,7 @@ const COPY_BYTES: usize = 256 << 10;
 /// Pages are handed back in steps of this size. Writing into those is much quicker than into new
 /// ones, and a large output does not push everything else out of the cache.
 const EVICT_BYTES: u64 = 2 << 20;
+const LEAST_RESERVED_BYTES: u64 = 256 << 10;
 
 pub(super) struct Log {
     pub path: PathBuf,
@@ -109,6 +110,9 @@ impl Log {
         let before = self.bytes;
         if self.is_file() {
             pieces.iter().for_each(|piece| self.count(piece));
+        }
+        if self.bytes - before >= LEAST_RESERVED_BYTES {
+            file.reserve(before..self.bytes);
         }
         file.append(pieces).map_err(Error::writing(&self.path))?;
         if self.evicts() && self.bytes / EVICT_BYTES > before / EVICT_BYTES {
