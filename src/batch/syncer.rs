@@ -10,33 +10,40 @@ use super::{Error, spawn};
 
 /// With the time that a commit takes, this bounds the work that a crash redoes.
 const INTERVAL: Duration = Duration::from_millis(250);
-/// An eager syncer keeps the disk busy between checkpoints, so that little is left at the end.
 const EAGER_BYTES: u64 = 1 << 20;
 
 /// Only the newest commit is worth storing.
 type Latest = Mutex<Option<Commit>>;
 
+#[derive(PartialEq)]
+pub(super) enum Pace {
+    /// It syncs only to store a checkpoint.
+    Steady,
+    /// It keeps the disk busy between checkpoints too, so that little is left at the end.
+    Eager,
+}
+
 pub(super) struct Syncer {
     latest: Arc<Latest>,
     nudge: SyncSender<()>,
-    is_eager: bool,
+    pace: Pace,
     nudged_at_bytes: u64,
     thread: JoinHandle<Result<(), Error>>,
 }
 
 impl Syncer {
-    pub fn start(is_eager: bool) -> Result<Self, Error> {
+    pub fn start(pace: Pace) -> Result<Self, Error> {
         let latest = Arc::new(Mutex::new(None));
         let (nudge, nudged) = mpsc::sync_channel(1);
         let offered = latest.clone();
         let thread = spawn("chunkrelay-sync", move || keep_syncing(&offered, &nudged))?;
-        Ok(Self { latest, nudge, is_eager, nudged_at_bytes: 0, thread })
+        Ok(Self { latest, nudge, pace, nudged_at_bytes: 0, thread })
     }
 
     pub fn offer(&mut self, commit: Commit) {
         let bytes = commit.output_bytes();
         *lock(&self.latest) = Some(commit);
-        if self.is_eager && bytes - self.nudged_at_bytes >= EAGER_BYTES {
+        if self.pace == Pace::Eager && bytes - self.nudged_at_bytes >= EAGER_BYTES {
             self.nudged_at_bytes = bytes;
             let _ = self.nudge.try_send(());
         }

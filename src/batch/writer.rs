@@ -14,7 +14,7 @@ use super::feeder::Note;
 use super::journal::{Commit, Sinks};
 use super::last_step::LastStep;
 use super::ledger::Ledger;
-use super::syncer::Syncer;
+use super::syncer::{Pace, Syncer};
 use super::trail::Trail;
 use super::{Error, Tally};
 use crate::records::{Converted, ReadError, Reject};
@@ -83,7 +83,8 @@ impl Writer {
         results: Results,
     ) -> Result<Converted, Error> {
         // Evicting pages sends them to the disk too, at less cost than a sync.
-        let mut syncer = Syncer::start(!self.sinks.records.evicts())?;
+        let pace = if self.sinks.records.evicts() { Pace::Steady } else { Pace::Eager };
+        let mut syncer = Syncer::start(pace)?;
         let ending = block_on(self.follow(notes, results, &mut syncer));
         // The last sync need not wait its turn behind the one that the syncer has in hand.
         let synced = self.sinks.records.sync_apart();
