@@ -4,6 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::chunk::{Chunk, ChunkKey, Phase};
+use super::control::Control;
 use super::timings::Load;
 use super::tuner::Sample;
 use super::{AttemptId, Moment, Order, Schedule, silence};
@@ -17,7 +18,7 @@ const SLOTS_TO_FILL_A_POOL: usize = 64;
 pub(super) enum Purpose {
     Chunk(ChunkKey),
     /// One record, sent only to test the server.
-    Control,
+    Control(Control),
     /// Nobody wants its answer. It is left running to see whether the server gives one, or so that
     /// it cannot land after a newer record.
     Overtaken,
@@ -89,8 +90,13 @@ impl Schedule {
         key
     }
 
-    pub(super) fn send_control(&mut self, server: ServerNumber, records: Records) {
-        let attempt = self.new_attempt(server, Purpose::Control, &records);
+    pub(super) fn send_control(
+        &mut self,
+        server: ServerNumber,
+        control: Control,
+        records: Records,
+    ) {
+        let attempt = self.new_attempt(server, Purpose::Control(control), &records);
         // A key of its own, since an answer from a cache would prove nothing.
         let key = format!("{}-check-{}", self.lanes.any_name(), attempt.id.0);
         self.launch(
@@ -214,7 +220,7 @@ impl Schedule {
 
     fn attempt_succeeded(&mut self, attempt: &Attempt, reply: Reply) {
         self.credit(attempt);
-        self.fault_rate.succeeded();
+        self.chance.succeeded(attempt.server);
         self.end_outage();
         match &attempt.purpose {
             Purpose::Chunk(key) => {
@@ -222,7 +228,7 @@ impl Schedule {
                     self.chunk_finished(chunk, attempt, reply);
                 }
             }
-            Purpose::Control => {
+            Purpose::Control(_) => {
                 self.lanes.measure(&attempt.records, &reply);
                 self.control_succeeded(&attempt.records);
             }
@@ -287,7 +293,7 @@ impl Schedule {
         self.stop_waiving_after(&failure);
         match attempt.purpose {
             Purpose::Chunk(key) => self.fail_over(key, attempt, failure, was_probe),
-            Purpose::Control => self.control_failed(attempt.server, &failure),
+            Purpose::Control(control) => self.control_failed(attempt.server, control, &failure),
             Purpose::Overtaken => {}
         }
     }

@@ -25,7 +25,7 @@ pub(super) struct Setback {
 pub(super) struct Whole {
     pub failed_on: ServerNumber,
     pub records: usize,
-    pub setbacks: Vec<Setback>,
+    pub setbacks_on: Vec<ServerNumber>,
     /// `None` once the other half has succeeded on that server.
     pub other_half: Option<ChunkKey>,
 }

@@ -34,6 +34,13 @@ const IDLE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const FAULTS_TO_DISTRUST: u32 = 4;
 const RECORDS_TO_DISTRUST: usize = 100;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Control {
+    KnownGood,
+    /// It may be a bad record, so its failure alone is no mark against the server.
+    Sample,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Controls {
     /// Records that have faulted alone since any new one succeeded.
@@ -127,21 +134,23 @@ impl Schedule {
                 && server.takes_work(self.now)
                 && server.has_room(0)
                 && self.may_send()
-                && let Some(record) = self.control_for(number)
+                && let Some((control, record)) = self.control_for(number)
             {
                 self.servers.next_in_turn = self.servers.after(number);
-                self.send_control(number, record);
+                self.send_control(number, control, record);
             }
         }
     }
 
-    fn control_for(&mut self, server: ServerNumber) -> Option<Records> {
-        // The record may have stopped being good, so every other trial is of another.
-        let benchings = self.servers[server].benchings;
-        let wants_another =
-            !self.controls.has_known_good() || (benchings > 1 && benchings.is_multiple_of(2));
+    fn control_for(&mut self, server: ServerNumber) -> Option<(Control, Records)> {
+        // The record may have stopped being good, so while it fails every other trial is of another.
+        let Server { benchings, failed_known_good, .. } = self.servers[server];
+        let wants_another = !self.controls.has_known_good() || (benchings > 1 && failed_known_good);
         let sample = if wants_another { self.sample() } else { None };
-        sample.or_else(|| self.controls.known_good.clone())
+        match sample {
+            Some(sample) => Some((Control::Sample, sample)),
+            None => Some((Control::KnownGood, self.controls.known_good.clone()?)),
+        }
     }
 
     pub(super) fn control_succeeded(&mut self, record: &Records) {
@@ -193,23 +202,35 @@ impl Schedule {
         None
     }
 
-    pub(super) fn control_failed(&mut self, server: ServerNumber, failure: &Failure) {
+    pub(super) fn control_failed(
+        &mut self,
+        server: ServerNumber,
+        control: Control,
+        failure: &Failure,
+    ) {
         if !failure.kind.implicates_records() {
             return;
         }
-        if self.controls.has_known_good() {
-            self.controls.awaits_last_check = false;
-            self.servers[server].fault_rate.excuse();
-            // A server that keeps failing its trials says nothing of the odds on those that work.
-            if self.servers[server].benchings <= 1 {
-                self.fault_rate.excuse();
+        self.servers[server].failed_known_good = control == Control::KnownGood;
+        if !self.controls.has_known_good() {
+            self.controls.samples_failed += 1;
+            if self.has_sampled_enough() {
+                self.conclude_sampling(failure);
             }
-            return self.bench(server, &format!("it fails a record that worked before: {failure}"));
+        } else if control == Control::KnownGood {
+            self.known_good_failed(server, failure);
         }
-        self.controls.samples_failed += 1;
-        if self.has_sampled_enough() {
-            self.conclude_sampling(failure);
+    }
+
+    fn known_good_failed(&mut self, server: ServerNumber, failure: &Failure) {
+        self.controls.awaits_last_check = false;
+        // A server that keeps failing its trials says nothing of the odds on those that work.
+        if self.servers[server].benchings > 1 {
+            self.chance.excuse_apart(server);
+        } else {
+            self.chance.excuse(server);
         }
+        self.bench(server, &format!("it fails a record that worked before: {failure}"));
     }
 
     fn has_sampled_enough(&self) -> bool {

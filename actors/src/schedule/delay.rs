@@ -5,7 +5,7 @@ use std::time::Duration;
 use backoff::ExponentialBackoffBuilder;
 use backoff::backoff::Backoff;
 
-const FIRST: Duration = Duration::from_millis(50);
+pub(super) const FIRST: Duration = Duration::from_millis(50);
 const LONGEST: Duration = Duration::from_secs(10);
 const STEPS_TO_LONGEST: u32 = 8;
 

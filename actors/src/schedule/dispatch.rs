@@ -196,13 +196,13 @@ impl Schedule {
         let records = server.tuner.records().min(server.size_cap.limit());
         let slots = self.servers.totals.slots.max(1);
         let wanted = if self.config.chunk_records.is_some() {
-            Wanted { records, bytes: room / 2, waits_to_fill: true, round: slots }
+            Wanted { records, bytes: room / 2, waits_to_fill: true, slots }
         } else {
             // A tuned chunk leaves enough records and memory for every other slot to have one too.
             let share = if self.config.request_interval.is_zero() { slots } else { 1 };
             let records = records.min(self.lanes.records_unsettled.div_ceil(share)).max(1);
             let bytes = room / slots.saturating_add(1);
-            Wanted { records, bytes, waits_to_fill: false, round: slots }
+            Wanted { records, bytes, waits_to_fill: false, slots }
         };
         self.lanes.supply(wanted, window_bytes, self.now)
     }

@@ -7,46 +7,16 @@
 use std::collections::BTreeMap;
 
 use super::AttemptId;
+use super::chance::Chance;
 use crate::{FailureKind, ServerNumber};
 
 /// The accepted odds that chance alone fails a sound record often enough to be rejected.
 const ODDS_OF_A_MISTAKE: f64 = 1e-9;
+/// While nothing succeeds there are no odds to go by, so it takes what it would among calm servers.
+const COUNTS_WHILE_NOTHING_SUCCEEDS: u32 = 9;
 const SLIGHT_FAILURES: u32 = 3;
 const COUNTS_ON_TWO_SERVERS: u32 = 2;
 const COUNTS_ON_THE_ONLY_SERVER: u32 = 3;
-
-/// How often the latest attempts, of one server or of all, failed for no lasting reason.
-#[derive(Debug, Default)]
-pub(super) struct FaultRate {
-    successes: f64,
-    passing_faults: f64,
-}
-
-impl FaultRate {
-    /// Old attempts fade, so that a long calm cannot hide the start of a bad spell.
-    const MEMORY: f64 = 0.96;
-    /// These keep a short history from looking perfect, though most servers nearly are.
-    const IMAGINED_FAULTS: f64 = 0.1;
-    const IMAGINED_SUCCESSES: f64 = 1.0;
-
-    pub fn succeeded(&mut self) {
-        self.successes = self.successes * Self::MEMORY + 1.0;
-        self.passing_faults *= Self::MEMORY;
-    }
-
-    /// Counts a failure of records that are now known to be sound.
-    pub fn excuse(&mut self) {
-        self.passing_faults += 1.0;
-    }
-
-    /// The odds that it fails a sound record this many times. If the record is sound, each failure
-    /// shows the server to be flakier than it seemed, and so makes the next one likelier.
-    fn odds_of(&self, failures: u32) -> f64 {
-        let faults = self.passing_faults + Self::IMAGINED_FAULTS;
-        let attempts = faults + self.successes + Self::IMAGINED_SUCCESSES;
-        (0..failures).map(f64::from).map(|more| (faults + more) / (attempts + more)).product()
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Evidence {
@@ -78,7 +48,8 @@ pub(super) struct Testimony {
     pub server: ServerNumber,
     pub kind: FailureKind,
     pub was_vouched_for: bool,
-    pub may_be_chance: bool,
+    /// No sample has succeeded, and records are to be rejected all the same.
+    pub is_guard_waived: bool,
     pub is_only_server: bool,
     pub latest_attempt: AttemptId,
 }
@@ -102,12 +73,7 @@ impl Evidence {
         self.repeats_at_once
     }
 
-    pub fn weigh<'a>(
-        &mut self,
-        testimony: &Testimony,
-        pool_rate: &FaultRate,
-        rate_of: impl Fn(ServerNumber) -> &'a FaultRate,
-    ) -> Verdict {
+    pub fn weigh(&mut self, testimony: &Testimony, chance: &Chance) -> Verdict {
         self.failures += 1;
         self.failed_as_of = testimony.latest_attempt;
         let was_a_repeat = std::mem::take(&mut self.repeats_at_once);
@@ -119,16 +85,17 @@ impl Evidence {
             return Verdict::TryNextServer;
         }
         *self.counts.entry(testimony.server).or_default() += 1;
-        self.firm_counts += u32::from(!testimony.may_be_chance);
+        self.firm_counts += u32::from(!testimony.kind.may_be_chance());
         let has_second_witness = self.counts.len() > 1;
         let least =
             if has_second_witness { COUNTS_ON_TWO_SERVERS } else { COUNTS_ON_THE_ONLY_SERVER };
-        let counts = self.counts.values().sum();
-        // Servers can be flaky each in its own way, or all for one reason.
-        let apart = self.counts.iter().map(|(&server, &counts)| rate_of(server).odds_of(counts));
-        let is_beyond_chance = pool_rate.odds_of(counts).max(apart.product()) < ODDS_OF_A_MISTAKE;
+        let is_beyond_chance = if testimony.is_guard_waived {
+            self.counts.values().sum::<u32>() >= COUNTS_WHILE_NOTHING_SUCCEEDS
+        } else {
+            chance.odds_of(&self.counts) < ODDS_OF_A_MISTAKE
+        };
         if self.firm_counts < least && !is_beyond_chance {
-            self.repeats_at_once = testimony.may_be_chance && !was_a_repeat;
+            self.repeats_at_once = testimony.kind.may_be_chance() && !was_a_repeat;
             if self.repeats_at_once { Verdict::RepeatHere } else { Verdict::TryNextServer }
         } else if has_second_witness || testimony.is_only_server {
             Verdict::Reject

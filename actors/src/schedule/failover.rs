@@ -134,13 +134,13 @@ impl Schedule {
             chunk.next_server = server;
         }
         let records = chunk.records.len();
-        let setbacks = chunk.setbacks.clone();
+        let setbacks = std::mem::take(&mut chunk.setbacks);
         let halves = chunk.split(records.div_ceil(2));
         let others = [halves[1].key, halves[0].key];
         for (mut half, other) in halves.into_iter().zip(others) {
-            let setbacks = setbacks.clone();
+            let setbacks_on = setbacks.iter().map(|setback| setback.server).collect();
             half.whole =
-                Some(Whole { failed_on: server, records, setbacks, other_half: Some(other) });
+                Some(Whole { failed_on: server, records, setbacks_on, other_half: Some(other) });
             self.enqueue(half);
         }
     }
@@ -157,15 +157,14 @@ impl Schedule {
             kind: failure.kind,
             was_vouched_for: attempt.was_vouched_for
                 && self.had_a_fair_try(&chunk, attempt, failure.kind),
-            may_be_chance: failure.kind.may_be_chance() && !self.controls.are_waived(),
+            is_guard_waived: self.controls.are_waived(),
             is_only_server: second_witness.is_none(),
             latest_attempt: self.latest_attempt,
         };
         if chunk.evidence.is_none() && failure.kind == FailureKind::Fault {
             self.controls.new_faulting_records += 1;
         }
-        let rate_of = |server| &self.servers[server].fault_rate;
-        match chunk.evidence.get_or_insert_default().weigh(&testimony, &self.fault_rate, rate_of) {
+        match chunk.evidence.get_or_insert_default().weigh(&testimony, &self.chance) {
             Verdict::Reject => return self.reject(chunk, server, failure),
             Verdict::RepeatHere => {
                 chunk.next_server = server;
@@ -207,7 +206,7 @@ impl Schedule {
     pub(super) fn clear_records(&mut self, chunk: &Chunk, server: ServerNumber) {
         for setback in chunk.setbacks.iter().filter(|setback| setback.kind != FailureKind::BadData)
         {
-            self.excuse(setback.server);
+            self.chance.excuse(setback.server);
             if setback.server != server && setback.kind != FailureKind::Memory {
                 self.strike(setback, chunk.records.len());
             }
@@ -217,19 +216,11 @@ impl Schedule {
         }
     }
 
-    /// Counts a failure on `server` of records that are now known to be sound.
-    fn excuse(&mut self, server: ServerNumber) {
-        self.fault_rate.excuse();
-        self.servers[server].fault_rate.excuse();
-    }
-
     /// Once both halves have passed on the server that failed the whole, that was only too large.
     fn half_succeeded(&mut self, half: ChunkKey, whole: &Whole) {
         match whole.other_half {
             None => {
-                for setback in &whole.setbacks {
-                    self.excuse(setback.server);
-                }
+                whole.setbacks_on.iter().for_each(|&server| self.chance.excuse(server));
                 self.limit_size(whole.failed_on, whole.records.div_ceil(2));
             }
             Some(key) => {

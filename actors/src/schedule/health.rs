@@ -24,13 +24,13 @@ impl Schedule {
     pub(super) fn credit(&mut self, attempt: &Attempt) {
         let server = &mut self.servers[attempt.server];
         server.last_success = server.last_success.max(attempt.id);
-        server.fault_rate.succeeded();
+        server.failed_known_good = false;
         server.failures_in_a_row = 0;
         server.idle_refusals = 0;
         server.is_misconfigured = false;
-        server.benchings = server.benchings.saturating_sub(1);
+        server.benchings /= 2;
         server.load_cap.succeeded(attempt.load.chunks_in_flight);
-        if !matches!(attempt.purpose, Purpose::Control) {
+        if !matches!(attempt.purpose, Purpose::Control(_)) {
             server.last_chunk_finished = server.last_chunk_finished.max(attempt.id);
             server.size_cap.succeeded(attempt.load.records);
             server.strikes = 0;
@@ -111,13 +111,15 @@ impl Schedule {
     fn rest(&mut self, attempt: &Attempt, retry_after: Option<Duration>) {
         let server = &mut self.servers[attempt.server];
         server.load_cap.lower(server.in_flight);
-        let mut own_pause = None;
+        let mut pause = retry_after.unwrap_or_default();
         // One that is working on other chunks has room again as soon as it finishes one.
         if server.in_flight == 0 {
-            own_pause = Some(delay::after(server.idle_refusals));
+            if pause < delay::FIRST {
+                pause = pause.max(delay::after(server.idle_refusals));
+            }
             server.idle_refusals += 1;
         }
-        if let Some(pause) = retry_after.filter(|pause| !pause.is_zero()).or(own_pause) {
+        if !pause.is_zero() {
             server.rests_until = server.rests_until.max(self.now.saturating_add(pause));
             let rested = server.rests_until;
             self.wake_at(rested);

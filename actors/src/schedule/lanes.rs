@@ -50,7 +50,7 @@ pub(super) struct Wanted {
     /// Wait a little for that many records, rather than take what there is.
     pub waits_to_fill: bool,
     /// How many chunks the pool runs at once. Their replies often arrive together.
-    pub round: usize,
+    pub slots: usize,
 }
 
 /// What could be cut now.
@@ -142,7 +142,7 @@ impl Lanes {
             // A lane that holds nothing may always proceed, or a large chunk would never leave.
             let has_room = self.reply_bytes + self.reserve_for(bytes) <= window_bytes
                 || (lane.reply_bytes == 0 && lane.next_to_cut == lane.next_to_deliver);
-            let round_bytes = self.reserve_for(bytes).saturating_mul(wanted.round);
+            let round_bytes = self.reserve_for(bytes).saturating_mul(wanted.slots);
             if wanted.waits_to_fill && is_short && lane.intake == Intake::Open && now < flush_at {
                 if matches!(supply, Supply::Nothing) {
                     supply = Supply::FillingUntil(flush_at);

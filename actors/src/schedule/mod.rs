@@ -15,6 +15,7 @@
 
 mod attempts;
 mod cap;
+mod chance;
 mod chunk;
 mod control;
 mod delay;
@@ -38,9 +39,9 @@ use std::mem;
 use std::time::Duration;
 
 use self::attempts::Attempt;
+use self::chance::Chance;
 use self::chunk::{Chunk, ChunkKey};
 use self::control::Controls;
-use self::evidence::FaultRate;
 use self::lanes::Lanes;
 use self::outage::Outage;
 use self::servers::Servers;
@@ -117,7 +118,7 @@ pub(crate) struct Schedule {
     next_request_at: Moment,
     records_copied: u64,
     timings: Timings,
-    fault_rate: FaultRate,
+    chance: Chance,
     controls: Controls,
     /// Controls and abandoned attempts that must end before a newer record may be sent.
     stale_attempts: BTreeSet<AttemptId>,
@@ -143,7 +144,7 @@ impl Schedule {
             next_request_at: Moment::ZERO,
             records_copied: 0,
             timings: Timings::of_pool(),
-            fault_rate: FaultRate::default(),
+            chance: Chance::default(),
             controls: Controls::default(),
             stale_attempts: BTreeSet::new(),
             outage: None,

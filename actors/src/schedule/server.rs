@@ -1,7 +1,6 @@
 //! What the schedule knows of each server. It knows nothing of chunks.
 
 use super::cap::Cap;
-use super::evidence::FaultRate;
 use super::timings::{Load, Timings};
 use super::tuner::Tuner;
 use super::{AttemptId, Moment};
@@ -23,14 +22,15 @@ pub(super) struct Server {
     pub state: ServerState,
     pub ping: Ping,
     pub pings_failed: u32,
-    /// Sets the pause before its next trial. A finished chunk clears it, and a control takes one off.
+    /// Sets the pause before its next trial. A finished chunk clears it, and a control halves it.
     pub benchings: u32,
+    /// The last control that it answered was the known-good record, and failed.
+    pub failed_known_good: bool,
     pub rests_until: Moment,
     /// Times in a row that it was busy with nothing else of ours to do.
     pub idle_refusals: u32,
     pub is_misconfigured: bool,
     pub last_failure: Option<Failure>,
-    pub fault_rate: FaultRate,
     pub failures_in_a_row: u32,
     /// Failures in a row whose chunks then succeeded, unchanged, elsewhere.
     pub strikes: u32,
@@ -61,11 +61,11 @@ impl Server {
             ping: Ping::DueAt(Moment::ZERO),
             pings_failed: 0,
             benchings: 0,
+            failed_known_good: false,
             rests_until: Moment::ZERO,
             idle_refusals: 0,
             is_misconfigured: false,
             last_failure: None,
-            fault_rate: FaultRate::default(),
             failures_in_a_row: 0,
             strikes: 0,
             last_success: AttemptId::default(),

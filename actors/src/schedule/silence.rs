@@ -62,7 +62,7 @@ impl Schedule {
         match attempt.purpose {
             Purpose::Chunk(key) => self.owe_a_copy(key, patience),
             // Nothing waits for a control's answer, and its server should not be held for it.
-            Purpose::Control => self.stop_waiting_for(id),
+            Purpose::Control(_) => self.stop_waiting_for(id),
             Purpose::Overtaken => {}
         }
         if is_news && matches!(self.servers[server].state, ServerState::Up | ServerState::Trial) {
