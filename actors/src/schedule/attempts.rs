@@ -97,6 +97,7 @@ impl Schedule {
         records: Records,
     ) {
         let attempt = self.new_attempt(server, Purpose::Control(control), &records);
+        self.servers[server].unpassed_control = Some(control);
         // A key of its own, since an answer from a cache would prove nothing.
         let key = format!("{}-check-{}", self.lanes.any_name(), attempt.id.0);
         self.launch(

@@ -29,6 +29,8 @@ const SAMPLING_A_FEW: Duration = Duration::from_secs(30);
 const SMALL_BACKLOG: usize = 1000;
 /// The pace of a pool that goes on sampling after enough have failed.
 const IDLE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+/// A flaky server fails a few trials in a row, and a sample that is bad would add to them.
+const BENCHINGS_TO_SAMPLE: u32 = 5;
 /// When this many new records in a row fault while the known-good one passes, and that many have
 /// yet to be tried alone, it may be passing from a cache.
 const FAULTS_TO_DISTRUST: u32 = 4;
@@ -144,8 +146,10 @@ impl Schedule {
 
     fn control_for(&mut self, server: ServerNumber) -> Option<(Control, Records)> {
         // The record may have stopped being good, so while it fails every other trial is of another.
-        let Server { benchings, failed_known_good, .. } = self.servers[server];
-        let wants_another = !self.controls.has_known_good() || (benchings > 1 && failed_known_good);
+        let Server { benchings, unpassed_control, .. } = self.servers[server];
+        let keeps_failing =
+            benchings >= BENCHINGS_TO_SAMPLE && unpassed_control == Some(Control::KnownGood);
+        let wants_another = !self.controls.has_known_good() || keeps_failing;
         let sample = if wants_another { self.sample() } else { None };
         match sample {
             Some(sample) => Some((Control::Sample, sample)),
@@ -211,7 +215,6 @@ impl Schedule {
         if !failure.kind.implicates_records() {
             return;
         }
-        self.servers[server].failed_known_good = control == Control::KnownGood;
         if !self.controls.has_known_good() {
             self.controls.samples_failed += 1;
             if self.has_sampled_enough() {

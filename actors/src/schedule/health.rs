@@ -24,7 +24,7 @@ impl Schedule {
     pub(super) fn credit(&mut self, attempt: &Attempt) {
         let server = &mut self.servers[attempt.server];
         server.last_success = server.last_success.max(attempt.id);
-        server.failed_known_good = false;
+        server.unpassed_control = None;
         server.failures_in_a_row = 0;
         server.idle_refusals = 0;
         server.is_misconfigured = false;

@@ -1,6 +1,7 @@
 //! What the schedule knows of each server. It knows nothing of chunks.
 
 use super::cap::Cap;
+use super::control::Control;
 use super::timings::{Load, Timings};
 use super::tuner::Tuner;
 use super::{AttemptId, Moment};
@@ -24,8 +25,8 @@ pub(super) struct Server {
     pub pings_failed: u32,
     /// Sets the pause before its next trial. A finished chunk clears it, and a control halves it.
     pub benchings: u32,
-    /// The last control that it answered was the known-good record, and failed.
-    pub failed_known_good: bool,
+    /// The last that it was sent, unless it has finished anything since.
+    pub unpassed_control: Option<Control>,
     pub rests_until: Moment,
     /// Times in a row that it was busy with nothing else of ours to do.
     pub idle_refusals: u32,
@@ -61,7 +62,7 @@ impl Server {
             ping: Ping::DueAt(Moment::ZERO),
             pings_failed: 0,
             benchings: 0,
-            failed_known_good: false,
+            unpassed_control: None,
             rests_until: Moment::ZERO,
             idle_refusals: 0,
             is_misconfigured: false,

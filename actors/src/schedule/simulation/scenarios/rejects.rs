@@ -91,6 +91,14 @@ fn a_bad_record_does_not_keep_its_server_benched_after_an_outage() {
 }
 
 #[test]
+fn a_record_that_hangs_is_not_the_only_trial_that_a_benched_server_gets() {
+    let mut setup = Setup::new([healthy().with(secs(1)..secs(30), Trouble::Failing(Fault))], 100);
+    setup.config.timeout = secs(20);
+    setup.unusual = (90..100).map(|index| (index, Nature::Hanging)).collect();
+    assert_eq!(finish(&setup).seen.rejected.len(), 10);
+}
+
+#[test]
 fn a_bad_record_among_flaky_servers_is_rejected_in_good_time() {
     for (fault_odds, usual_limit) in [(0.3, secs(5)), (0.5, secs(30))] {
         let time_taken = |seed| {
@@ -153,7 +161,7 @@ fn an_input_that_starts_with_bad_records_is_not_taken_for_a_wrong_set_up() {
 }
 
 #[test]
-#[ignore = "a measurement, of about ten seconds"]
+#[ignore = "a measurement, of about fifteen seconds"]
 fn a_sudden_spell_of_faults_seldom_rejects_a_sound_record() {
     const RUNS: u64 = 20_000;
     for percent in [30, 50, 70] {
