@@ -222,7 +222,7 @@ fn drain_when_told(running: Arc<OnceLock<Pool>>) -> impl FnOnce() {
 fn exit_for(error: &batch::Error) -> Exit {
     match error {
         batch::Error::Refused(_) => Exit::BadUsage,
-        batch::Error::Read(error) if error.needs_a_flag() => Exit::BadUsage,
+        batch::Error::Read(error) if error.is_bad_usage() => Exit::BadUsage,
         _ => Exit::Stopped,
     }
 }

@@ -54,7 +54,7 @@ pub(super) fn replay(rejects: &Block) -> io::Result<Block> {
     let mut block = BlockBuilder::default();
     for (place, line) in rejects.iter() {
         let reject: Reject = serde_json::from_slice(line).map_err(|error| {
-            super::read::needs_a_flag(format!(
+            super::read::bad_usage(format!(
                 "line {} is not a reject from an earlier run: {error}",
                 place.line()
             ))

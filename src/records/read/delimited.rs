@@ -4,7 +4,7 @@ use std::io;
 
 use super::header::{self, Header};
 use super::rows::{Row, Rows};
-use super::{ReadOptions, Source, needs_a_flag};
+use super::{ReadOptions, Source, bad_usage};
 use crate::records::block::BlockBuilder;
 use crate::records::{Block, Format, Origin, push_string};
 
@@ -63,7 +63,7 @@ impl Table {
                     continue;
                 }
                 if self.doubts_quotes && could_be_several_rows(&row, header) {
-                    return Err(needs_a_flag(format!(
+                    return Err(bad_usage(format!(
                         "a quote at line {} encloses lines that each look like a row; pass --quotes false if \
                          quotes are plain text in this file, or else --quotes true",
                         row.line
@@ -92,7 +92,7 @@ impl Table {
         }
         if self.trial.take().is_some_and(|trial| trial.misfits * 2 > trial.rows) {
             let Header { line, raw, .. } = header;
-            return Err(needs_a_flag(format!(
+            return Err(bad_usage(format!(
                 "most rows are wider than the header, {:?} at line {line}; if a title comes \
                  before the header, pass --skip-lines with its number of lines, or else check --delimiter",
                 raw.chars().take(QUOTED_HEADER_CHARS).collect::<String>()

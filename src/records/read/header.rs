@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::io;
 
+use super::bad_usage;
 use super::delimited::{ENCODING_HINT, cells_of};
-use super::needs_a_flag;
 use super::rows::{Row, Rows};
 use crate::records::{Format, push_string};
 
@@ -59,7 +59,7 @@ impl Header {
         // UTF-16 with no byte-order mark is valid UTF-8, full of zeros.
         let Some(mut names) = names.ok().filter(|_| !raw.contains('\0')) else {
             let message = format!("the header at line {line} is not UTF-8; {ENCODING_HINT}");
-            return Err(needs_a_flag(message));
+            return Err(bad_usage(message));
         };
         let is_spaced = names.len() > 1
             && raw.split(char::from(delimiter)).skip(1).all(|name| name.starts_with(' '));
@@ -82,7 +82,7 @@ fn delimiter_of(line: &[u8], format: Format) -> io::Result<u8> {
         .collect();
     match found[..] {
         [] | [.., b'\t'] if format == Format::Tsv => Ok(b'\t'),
-        [&other, ..] if format == Format::Tsv => Err(needs_a_flag(format!(
+        [&other, ..] if format == Format::Tsv => Err(bad_usage(format!(
             "the header has {:?} and no tab; pass --delimiter with what is between its columns, \
              or --skip-lines if a title comes first",
             char::from(other)
@@ -90,7 +90,7 @@ fn delimiter_of(line: &[u8], format: Format) -> io::Result<u8> {
         [] if unquoted.clone().any(|part| part.contains(&b'|')) => Ok(b'|'),
         [] => Ok(b','),
         [&only] => Ok(only),
-        [&one, &other, ..] => Err(needs_a_flag(format!(
+        [&one, &other, ..] => Err(bad_usage(format!(
             "the header has both {:?} and {:?}; pass --delimiter with the one between its columns, \
              or --skip-lines if a title comes first",
             char::from(one),

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Cursor, Read};
 
 use serde::de::IgnoredAny;
 
-use super::{BLOCK_BYTES, Blocks, MOST_RECORD_BYTES, Source, lines, needs_a_flag, too_long};
+use super::{BLOCK_BYTES, Blocks, MOST_RECORD_BYTES, Source, bad_usage, lines, too_long};
 use crate::records::block::BlockBuilder;
 use crate::records::{Block, Origin};
 
@@ -112,7 +112,7 @@ impl Splitter {
             (_, Place::BeforeArray, _) => self.place = Place::InArray,
             (_, Place::AfterArray, _) => {
                 let line = self.now.line;
-                return Err(needs_a_flag(format!(
+                return Err(bad_usage(format!(
                     "line {line} has more after the end of the array; if each line is a record, pass --format jsonl"
                 )));
             }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use bytes::BytesMut;
 
-use super::{BLOCK_BYTES, Blocks, MOST_RECORD_BYTES, Source, needs_a_flag, too_long};
+use super::{BLOCK_BYTES, Blocks, MOST_RECORD_BYTES, Source, bad_usage, too_long};
 use crate::records::block::BlockBuilder;
 use crate::records::{Block, Origin};
 
@@ -87,7 +87,7 @@ pub(super) fn json_lines(mut text: Source, first: Origin) -> io::Result<Blocks> 
             "its lines end in carriage returns alone; pass --format json"
         }
     };
-    Err(needs_a_flag(advice.into()))
+    Err(bad_usage(advice.into()))
 }
 
 fn first_line_joins_objects(block: &Block) -> bool {

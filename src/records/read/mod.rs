@@ -52,13 +52,13 @@ pub struct ReadError {
 }
 
 impl ReadError {
-    /// Whether it is a flag that has to change, and not the file.
-    pub fn needs_a_flag(&self) -> bool {
+    /// Whether the input was named or described wrongly, as opposed to being damaged or out of reach.
+    pub fn is_bad_usage(&self) -> bool {
         self.cause.kind() == io::ErrorKind::Unsupported
     }
 }
 
-pub(super) fn needs_a_flag(message: String) -> io::Error {
+pub(super) fn bad_usage(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, message)
 }
 
@@ -130,7 +130,7 @@ pub fn unless_nothing_is_readable(
 }
 
 fn nothing_is_readable(Unreadable { origin, error, .. }: &Unreadable) -> ReadError {
-    let cause = needs_a_flag(format!(
+    let cause = bad_usage(format!(
         "no record can be used; at line {}, {error}\n\
          if the records really are at fault, --max-rejects N rejects up to N of them",
         origin.line()
@@ -187,7 +187,7 @@ fn open(input: &Input, options: &ReadOptions, bytes_read: Arc<AtomicU64>) -> io:
         #[cfg(feature = "parquet")]
         Format::Parquet => parquet::open(input, bytes_read)?,
         #[cfg(not(feature = "parquet"))]
-        Format::Parquet => return Err(needs_a_flag("this build has no `parquet` feature".into())),
+        Format::Parquet => return Err(bad_usage("this build has no `parquet` feature".into())),
     })
 }
 

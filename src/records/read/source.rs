@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{BLOCK_BYTES, Source, needs_a_flag};
+use super::{BLOCK_BYTES, Source, bad_usage};
 use crate::records::Compression;
 
 pub(super) fn decoded(
@@ -56,7 +56,7 @@ pub(super) fn decompressed(source: impl Read + Send + 'static) -> io::Result<Box
             | [b'B', b'Z', b'h', _, 0x31, 0x41, ..]
             | [b'P', b'K', 3, 4, ..],
         ) => {
-            return Err(needs_a_flag(
+            return Err(bad_usage(
                 "it is xz, bzip2, zip or a workbook; only gzip and zstd are unpacked".into(),
             ));
         }
