@@ -162,14 +162,17 @@ impl Tuner {
         if sample.epoch != self.epoch {
             return;
         }
+        // A failover may go over the limit. Counting it would credit this setting with the
+        // throughput of a higher one, which would then seem to gain nothing.
+        let in_flight = sample.in_flight.min(self.setting.slots);
         self.round.chunks += 1;
         self.round.records += sample.records;
         self.round.bytes += sample.bytes;
-        self.round.in_flight += sample.in_flight;
+        self.round.in_flight += in_flight;
         self.round.took += sample.took;
         let steady = self.round.chunks >= STEADY_CHUNKS
-            && self.round.took >= STEADY_TIME.mul_f64(sample.in_flight as f64);
-        if self.round.chunks >= sample.in_flight && (self.warming_up || steady) {
+            && self.round.took >= STEADY_TIME.mul_f64(in_flight as f64);
+        if self.round.chunks >= in_flight && (self.warming_up || steady) {
             let round = std::mem::take(&mut self.round);
             self.conclude(&round);
         }

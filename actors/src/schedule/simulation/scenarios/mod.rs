@@ -193,6 +193,16 @@ fn the_load_settles_near_what_a_server_allows_and_climbs_when_it_allows_more() {
 }
 
 #[test]
+fn a_failover_while_the_load_is_being_tuned_does_not_hold_it_down() {
+    let ideal = secs(6);
+    for death in (0..1000).step_by(50) {
+        let dying = healthy().with(ms(death)..Moment::MAX, Trouble::Dead);
+        let took = finish(&Setup::new([dying, healthy()], 600)).took;
+        assert!(took < ideal.mul_f64(1.1), "{took:?} after a death at {death} ms");
+    }
+}
+
+#[test]
 fn a_server_with_a_size_limit_gets_small_chunks_and_the_others_keep_theirs() {
     for kind in [Memory, BadData, Fault] {
         let servers = [Model { size_limit: Some((8, kind)), ..healthy() }, healthy(), healthy()];
