@@ -271,11 +271,13 @@ impl Schedule {
             }
             let server = &mut self.servers[attempt.server];
             server.timings.record(attempt.load, took);
+            let in_flight = attempt.load.chunks_in_flight.max(server.in_flight + 1);
             server.tuner.observe(&Sample {
                 epoch: attempt.tuner_epoch,
                 records: chunk.records.len(),
                 bytes: chunk.records.byte_len(),
-                in_flight: attempt.load.chunks_in_flight.max(server.in_flight + 1),
+                in_flight,
+                full_in_flight: attempt.load.in_full_chunks().unwrap_or(in_flight),
                 took,
             });
         }

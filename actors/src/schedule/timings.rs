@@ -12,6 +12,14 @@ pub(super) struct Load {
     pub records_in_flight: usize,
 }
 
+impl Load {
+    /// How many chunks of this one's size its records would make, if that is fewer than there were.
+    pub fn in_full_chunks(self) -> Option<usize> {
+        let full = (self.records_in_flight + self.records / 2).checked_div(self.records)?;
+        (full < self.chunks_in_flight).then_some(full)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Timings {
     recent: VecDeque<(Load, Duration)>,

@@ -20,6 +20,10 @@ const WORTHWHILE_BYTES_WHEN_METERED: usize = 4 << 20;
 const LONGEST_TIME: Duration = Duration::from_secs(60);
 /// A gain so large that the first round settles it. Any other needs a steady measurement.
 const PLAIN_GAIN: f64 = 1.6;
+/// Times this far above the best seen mean that chunks wait for one another,
+const SOME_QUEUEING: f64 = 1.25;
+/// or that they do little else.
+const MOSTLY_QUEUEING: f64 = 3.0;
 const STEADY_CHUNKS: usize = 4;
 const STEADY_TIME: Duration = Duration::from_millis(20);
 const FIRST_REST_ROUNDS: u32 = 4;
@@ -58,6 +62,8 @@ pub(super) struct Sample {
     pub records: usize,
     pub bytes: usize,
     pub in_flight: usize,
+    /// The same, with smaller chunks counted by their size.
+    pub full_in_flight: usize,
     pub took: Duration,
 }
 
@@ -67,6 +73,7 @@ struct Round {
     records: usize,
     bytes: usize,
     in_flight: usize,
+    full_in_flight: usize,
     took: Duration,
     /// The server had room and there was nothing to give it, so more room would not have helped.
     was_starved: bool,
@@ -79,11 +86,6 @@ impl Round {
 
     fn seconds_per_record(&self) -> f64 {
         self.took.as_secs_f64().max(1e-9) / self.records as f64
-    }
-
-    /// By Little's law, which unlike counting needs no quiet moment to start from.
-    fn throughput(&self) -> f64 {
-        self.in_flight as f64 / self.chunks as f64 / self.seconds_per_record()
     }
 }
 
@@ -106,7 +108,7 @@ pub(super) struct Tuner {
     turn: usize,
     rounds_to_rest: u32,
     next_rest: u32,
-    /// The best seen at this chunk size. Times far above it mean that chunks are only queueing.
+    /// The best seen at this chunk size.
     least_seconds_per_record: f64,
 }
 
@@ -169,6 +171,7 @@ impl Tuner {
         self.round.records += sample.records;
         self.round.bytes += sample.bytes;
         self.round.in_flight += in_flight;
+        self.round.full_in_flight += sample.full_in_flight.min(in_flight);
         self.round.took += sample.took;
         let steady = self.round.chunks >= STEADY_CHUNKS
             && self.round.took >= STEADY_TIME.mul_f64(in_flight as f64);
@@ -183,7 +186,7 @@ impl Tuner {
         self.least_seconds_per_record =
             self.least_seconds_per_record.min(round.seconds_per_record());
         if let Some((setting, throughput)) = self.before {
-            let gain = round.throughput() / throughput;
+            let gain = self.throughput(round) / throughput;
             if warming_up && gain < PLAIN_GAIN {
                 return;
             }
@@ -200,6 +203,18 @@ impl Tuner {
         } else {
             self.try_a_move(round);
         }
+    }
+
+    /// By Little's law, which unlike counting needs no quiet moment to start from.
+    fn throughput(&self, round: &Round) -> f64 {
+        // The small pieces of a halved chunk would make a queue seem to move faster than it does.
+        let is_queue = self.is_slower_by(SOME_QUEUEING, round);
+        let in_flight = if is_queue { round.full_in_flight } else { round.in_flight };
+        in_flight as f64 / round.chunks as f64 / round.seconds_per_record()
+    }
+
+    fn is_slower_by(&self, factor: f64, round: &Round) -> bool {
+        round.seconds_per_record() > factor * self.least_seconds_per_record
     }
 
     /// A new size, if chunks are too quick to be worth a request or too slow to be safe.
@@ -229,7 +244,7 @@ impl Tuner {
     fn try_a_move(&mut self, round: &Round) {
         while self.rounds_to_rest == 0 {
             if let Some(setting) = self.moved(Move::CYCLE[self.turn], round) {
-                self.before = Some((self.setting, round.throughput()));
+                self.before = Some((self.setting, self.throughput(round)));
                 return self.change_to(setting);
             }
             self.end_turn();
@@ -253,8 +268,7 @@ impl Tuner {
                     .then(|| Setting { records: records * 4, slots })
             }
             Move::FewerSlots => {
-                let queueing = round.seconds_per_record() > 3.0 * self.least_seconds_per_record;
-                (self.tunes_slots && queueing && slots > 1)
+                (self.tunes_slots && slots > 1 && self.is_slower_by(MOSTLY_QUEUEING, round))
                     .then_some(Setting { records, slots: slots / 2 })
             }
         }

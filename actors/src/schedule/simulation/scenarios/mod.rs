@@ -203,6 +203,20 @@ fn a_failover_while_the_load_is_being_tuned_does_not_hold_it_down() {
 }
 
 #[test]
+fn the_search_for_bad_records_does_not_pile_chunks_on_a_server() {
+    let (records, ideal) = (20_000, ms(2500));
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let server = Model { per_record: ms(1), ..Model::taking(ms(0)) };
+        let mut setup = Setup::new(vec![server; 4], records);
+        setup.config.chunk_records = 100.try_into().ok();
+        setup.unusual.extend((0..30).map(|_| (random.usize(..records), Nature::Faulting)));
+        let took = finish(&setup).took;
+        assert!(took < ideal.mul_f64(1.1), "{took:?} with seed {seed}");
+    }
+}
+
+#[test]
 fn a_server_with_a_size_limit_gets_small_chunks_and_the_others_keep_theirs() {
     for kind in [Memory, BadData, Fault] {
         let servers = [Model { size_limit: Some((8, kind)), ..healthy() }, healthy(), healthy()];
