@@ -277,7 +277,7 @@ impl Schedule {
                 records: chunk.records.len(),
                 bytes: chunk.records.byte_len(),
                 in_flight,
-                full_in_flight: attempt.load.in_full_chunks().unwrap_or(in_flight),
+                in_flight_by_size: attempt.load.fewer_chunks_by_size().unwrap_or(in_flight),
                 took,
             });
         }

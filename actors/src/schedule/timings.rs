@@ -13,10 +13,10 @@ pub(super) struct Load {
 }
 
 impl Load {
-    /// How many chunks of this one's size its records would make, if that is fewer than there were.
-    pub fn in_full_chunks(self) -> Option<usize> {
-        let full = (self.records_in_flight + self.records / 2).checked_div(self.records)?;
-        (full < self.chunks_in_flight).then_some(full)
+    /// How many chunks of this one's size the records in flight make, if that is fewer than there were.
+    pub fn fewer_chunks_by_size(self) -> Option<usize> {
+        let chunks = ratio(self.records_in_flight, self.records).round() as usize;
+        (chunks < self.chunks_in_flight).then_some(chunks)
     }
 }
 

@@ -20,10 +20,8 @@ const WORTHWHILE_BYTES_WHEN_METERED: usize = 4 << 20;
 const LONGEST_TIME: Duration = Duration::from_secs(60);
 /// A gain so large that the first round settles it. Any other needs a steady measurement.
 const PLAIN_GAIN: f64 = 1.6;
-/// Times this far above the best seen mean that chunks wait for one another,
-const SOME_QUEUEING: f64 = 1.25;
-/// or that they do little else.
-const MOSTLY_QUEUEING: f64 = 3.0;
+/// A move that makes chunks this much slower has lengthened a queue.
+const LONGER_QUEUE: f64 = 1.25;
 const STEADY_CHUNKS: usize = 4;
 const STEADY_TIME: Duration = Duration::from_millis(20);
 const FIRST_REST_ROUNDS: u32 = 4;
@@ -62,18 +60,18 @@ pub(super) struct Sample {
     pub records: usize,
     pub bytes: usize,
     pub in_flight: usize,
-    /// The same, with smaller chunks counted by their size.
-    pub full_in_flight: usize,
+    /// The same, with chunks smaller than this one counted as fractions.
+    pub in_flight_by_size: usize,
     pub took: Duration,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Round {
     chunks: usize,
     records: usize,
     bytes: usize,
     in_flight: usize,
-    full_in_flight: usize,
+    in_flight_by_size: usize,
     took: Duration,
     /// The server had room and there was nothing to give it, so more room would not have helped.
     was_starved: bool,
@@ -86,6 +84,17 @@ impl Round {
 
     fn seconds_per_record(&self) -> f64 {
         self.took.as_secs_f64().max(1e-9) / self.records as f64
+    }
+
+    /// The ratio of throughputs, by Little's law, which unlike counting needs no quiet moment to
+    /// start from.
+    fn gain_over(&self, earlier: &Self) -> f64 {
+        let slowdown = self.seconds_per_record() / earlier.seconds_per_record();
+        // The pieces of a halved chunk put a free slot to use, but they add little to a queue, and
+        // would make it seem to move faster than it does.
+        let load = if slowdown > LONGER_QUEUE { self.in_flight_by_size } else { self.in_flight };
+        let mean = |sum: usize, round: &Self| sum as f64 / round.chunks as f64;
+        mean(load, self) / mean(earlier.in_flight, earlier) / slowdown
     }
 }
 
@@ -102,13 +111,13 @@ pub(super) struct Tuner {
     round: Round,
     /// The first round after a change still shows the queue of the setting before it.
     warming_up: bool,
-    /// While a move is on trial: the setting before it, and its throughput.
-    before: Option<(Setting, f64)>,
+    /// While a move is on trial: the setting before it, and its last round.
+    before: Option<(Setting, Round)>,
     /// The place in [`Move::CYCLE`] of the move that is on trial, or is next.
     turn: usize,
     rounds_to_rest: u32,
     next_rest: u32,
-    /// The best seen at this chunk size.
+    /// The best seen at this chunk size. Times far above it mean that chunks are only queueing.
     least_seconds_per_record: f64,
 }
 
@@ -171,7 +180,7 @@ impl Tuner {
         self.round.records += sample.records;
         self.round.bytes += sample.bytes;
         self.round.in_flight += in_flight;
-        self.round.full_in_flight += sample.full_in_flight.min(in_flight);
+        self.round.in_flight_by_size += sample.in_flight_by_size.min(in_flight);
         self.round.took += sample.took;
         let steady = self.round.chunks >= STEADY_CHUNKS
             && self.round.took >= STEADY_TIME.mul_f64(in_flight as f64);
@@ -185,8 +194,8 @@ impl Tuner {
         let warming_up = std::mem::take(&mut self.warming_up);
         self.least_seconds_per_record =
             self.least_seconds_per_record.min(round.seconds_per_record());
-        if let Some((setting, throughput)) = self.before {
-            let gain = self.throughput(round) / throughput;
+        if let Some((setting, earlier)) = self.before {
+            let gain = round.gain_over(&earlier);
             if warming_up && gain < PLAIN_GAIN {
                 return;
             }
@@ -203,18 +212,6 @@ impl Tuner {
         } else {
             self.try_a_move(round);
         }
-    }
-
-    /// By Little's law, which unlike counting needs no quiet moment to start from.
-    fn throughput(&self, round: &Round) -> f64 {
-        // The small pieces of a halved chunk would make a queue seem to move faster than it does.
-        let is_queue = self.is_slower_by(SOME_QUEUEING, round);
-        let in_flight = if is_queue { round.full_in_flight } else { round.in_flight };
-        in_flight as f64 / round.chunks as f64 / round.seconds_per_record()
-    }
-
-    fn is_slower_by(&self, factor: f64, round: &Round) -> bool {
-        round.seconds_per_record() > factor * self.least_seconds_per_record
     }
 
     /// A new size, if chunks are too quick to be worth a request or too slow to be safe.
@@ -244,7 +241,7 @@ impl Tuner {
     fn try_a_move(&mut self, round: &Round) {
         while self.rounds_to_rest == 0 {
             if let Some(setting) = self.moved(Move::CYCLE[self.turn], round) {
-                self.before = Some((self.setting, self.throughput(round)));
+                self.before = Some((self.setting, *round));
                 return self.change_to(setting);
             }
             self.end_turn();
@@ -268,7 +265,8 @@ impl Tuner {
                     .then(|| Setting { records: records * 4, slots })
             }
             Move::FewerSlots => {
-                (self.tunes_slots && slots > 1 && self.is_slower_by(MOSTLY_QUEUEING, round))
+                let queueing = round.seconds_per_record() > 3.0 * self.least_seconds_per_record;
+                (self.tunes_slots && queueing && slots > 1)
                     .then_some(Setting { records, slots: slots / 2 })
             }
         }

@@ -203,7 +203,7 @@ fn a_failover_while_the_load_is_being_tuned_does_not_hold_it_down() {
 }
 
 #[test]
-fn the_search_for_bad_records_does_not_pile_chunks_on_a_server() {
+fn the_search_for_bad_records_costs_under_a_tenth_of_the_time() {
     let (records, ideal) = (20_000, ms(2500));
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
